@@ -1,0 +1,98 @@
+"""The hosts: every Keras in this process that can call a loss, and their registries."""
+
+import importlib
+import importlib.util
+from typing import Any, Dict, Iterator, Optional, Tuple, TypeVar
+
+import tensorflow as tf
+
+from safelosses._compat.runtime import TF_RELEASE
+
+Saveable = TypeVar("Saveable")
+
+PACKAGE = "safelosses"
+
+# Installed packages that do not import, such as a standalone Keras too old for this TensorFlow.
+BROKEN_HOSTS: Dict[str, str] = {}
+
+
+def _installed() -> Iterator[Tuple[str, Any]]:
+    # From 2.16, `tf.keras` is one of the packages below. Reading it would fix which one,
+    # before the program has had its chance to set TF_USE_LEGACY_KERAS.
+    if TF_RELEASE < (2, 16):
+        yield "tf.keras", tf.keras
+    for name in ("keras", "tf_keras"):
+        if importlib.util.find_spec(name) is not None:
+            try:
+                yield name, importlib.import_module(name)
+            except Exception as error:
+                BROKEN_HOSTS[name] = f"{type(error).__name__}: {error}"
+
+
+def _find_hosts() -> Dict[str, Any]:
+    hosts: Dict[str, Any] = {}
+    for name, keras in _installed():
+        # TF 2.6 to 2.15: `keras` is `tf.keras` under another name.
+        if hasattr(keras, "Model") and all(keras.Model is not h.Model for h in hosts.values()):
+            hosts[name] = keras
+    if not hosts:
+        raise ImportError(f"safelosses found no Keras that imports: {BROKEN_HOSTS}")
+    return hosts
+
+
+HOSTS = _find_hosts()
+
+
+def is_keras_3(keras: Any) -> bool:
+    return hasattr(keras, "ops")
+
+
+def is_standalone(keras: Any) -> bool:
+    """Whether this is the multi-backend Keras that ended with 2.3.1."""
+    return hasattr(keras.backend, "tensorflow_backend")
+
+
+def register(saveable: Saveable) -> Saveable:
+    """Lets every host load a class or function that a saved model names."""
+    name = saveable.__name__  # type: ignore[attr-defined]
+    for keras in HOSTS.values():
+        known = keras.utils.get_custom_objects()
+        known.pop(f"{PACKAGE}>{name}", None)  # TF 2.1 to 2.9 refuse to register a name again.
+        if hasattr(keras.utils, "register_keras_serializable"):  # From TF 2.1.
+            keras.utils.register_keras_serializable(PACKAGE)(saveable)
+        known[f"{PACKAGE}>{name}"] = saveable
+        # Older hosts save classes under the bare name, and h5 does so with every function.
+        # That name is not ours alone, so whoever holds it keeps it.
+        if not hasattr(keras.activations, name):
+            known.setdefault(name, saveable)
+    return saveable
+
+
+def registered_name(function: Any) -> str:
+    """The name under which `find_registered` can find a user's function again."""
+    for keras in HOSTS.values():
+        for name, known in keras.utils.get_custom_objects().items():
+            if known is function:
+                return name
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def find_registered(name: str) -> Optional[Any]:
+    """What a host knows by this name, from its registry or the current `custom_objects`."""
+    for keras in HOSTS.values():
+        # Before TF 2.1, and in standalone Keras, the registry holds `custom_objects` too.
+        find = getattr(keras.utils, "get_registered_object", keras.utils.get_custom_objects().get)
+        if find(name) is not None:
+            return find(name)
+    return None
+
+
+def reject_other_backends(value: Any) -> None:
+    """Raises if Keras 3, running on another backend, hands over one of its tensors."""
+    for keras in filter(is_keras_3, HOSTS.values()):
+        backend = keras.backend.backend()
+        if backend != "tensorflow" and keras.ops.is_tensor(value):
+            raise TypeError(
+                "safelosses needs Keras to run on TensorFlow, but its backend is "
+                f"{backend!r}. Set KERAS_BACKEND=tensorflow before importing Keras."
+            )

@@ -1,0 +1,89 @@
+"""A `Loss` that belongs to every host at once, and what each expects of it."""
+
+import inspect
+from typing import Any, Optional
+
+import tensorflow as tf
+
+from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
+from safelosses._compat.runtime import TF_RELEASE, release
+
+# A host hands weights only to its own `Loss`, so we are one in each. Standalone Keras is the
+# exception: it serves any callable object, and refuses integer targets for its own subclasses.
+LOSS_BASES = tuple(keras.losses.Loss for keras in HOSTS.values() if not is_standalone(keras))
+_EveryLoss: Any = type("Loss", LOSS_BASES, {"__module__": __name__})
+
+# The hosts' own losses average over all steps up to TF 2.10, and over unmasked steps after.
+MASK_SHRINKS_DIVISOR = TF_RELEASE >= (2, 11)
+
+_KERAS_3_LOGS_SHARES = any(
+    is_keras_3(keras) and release(keras.__version__) < (3, 8) for keras in HOSTS.values()
+)
+
+
+def _called_from(module: str, *functions: str) -> bool:
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name in functions and module in frame.f_globals.get("__name__", ""):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _in_old_loop() -> bool:
+    """Whether the caller is `fit` of TF 1.14 to 2.1, or of any later release with eager off."""
+    return _called_from(".engine.training", "_prepare_total_loss", "_model_loss")
+
+
+def replica_count() -> int:
+    """How many replicas run this step: 1 outside `strategy.run`."""
+    context = tf.distribute.get_replica_context()
+    return 1 if context is None else context.num_replicas_in_sync
+
+
+def hand_over(share: tf.Tensor) -> tf.Tensor:
+    """Turns a replica's share of the loss into what the caller expects to get."""
+    replicas = replica_count()
+    if replicas == 1:
+        return share
+    if _in_old_loop():  # It divides by the replicas itself.
+        return share * replicas
+    if _KERAS_3_LOGS_SHARES and _called_from("keras.src.trainers", "compute_loss"):
+        # Keras 3.0 to 3.7 sums the replicas' gradients, but averages their values for the log.
+        return share + tf.stop_gradient(share) * (replicas - 1)
+    return share
+
+
+def keras_mask(y_pred: Any) -> Optional[tf.Tensor]:
+    """The output's mask. Keras 3 and graph mode do not always fold it into the weights."""
+    return getattr(y_pred, "_keras_mask", None)
+
+
+class HostLoss(_EveryLoss):
+    """Makes every host call `__call__` with the weights, and use the result as it is."""
+
+    # Keras 3 would pickle and copy a loss through its config, which cannot hold a lambda.
+    __reduce__ = object.__reduce__
+
+    def __init__(self, reduction: str, name: Optional[str]) -> None:
+        for base in LOSS_BASES:
+            base.__init__(self, reduction="sum", name=name)
+        self.name = name  # Keras 3 makes one up.
+        self.reduction = reduction
+
+    @property
+    def reduction(self) -> str:
+        if _in_old_loop():
+            # Finding this attribute, it would bypass `__call__` and reduce `call` by itself.
+            raise AttributeError("reduction")
+        if self._reduction != "none" and replica_count() > 1:
+            # The result is a share already. Reading a mean here, Keras 2 would divide it again.
+            return "sum"
+        return self._reduction
+
+    @reduction.setter
+    def reduction(self, reduction: Optional[str]) -> None:
+        self._reduction = self._read_reduction(reduction)
+
+    def _read_reduction(self, reduction: Optional[str]) -> str:
+        raise NotImplementedError

@@ -1,0 +1,47 @@
+"""Ops and tracing controls whose spelling or support differs between runtimes."""
+
+from typing import Any, Callable, TypeVar
+
+import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
+
+from safelosses._compat.runtime import TF_RELEASE
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# TF 1.x: `tf.where` does not broadcast.
+where = tf.compat.v2.where
+
+
+def without_autograph(function: Function) -> Function:
+    """Spares an entry point, and all that it calls, AutoGraph's slow rewriting."""
+    if TF_RELEASE < (1, 15):  # The decorator was still private, and took arguments.
+        from tensorflow.python.autograph.impl.api import do_not_convert
+
+        return do_not_convert()(function)
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def compiling_with_xla() -> bool:
+    """Whether the ops being built go to XLA, which wants fixed shapes and drops assertions."""
+    if tf.executing_eagerly():
+        return False
+    # No release has a public way to ask.
+    return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+
+
+def search_sorted(rows: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """For each of `values` [B, K], how many entries of its ascending row [B, N] are smaller."""
+    if not compiling_with_xla():
+        return tf.searchsorted(rows, values)
+
+    # In every release XLA's version compares all pairs, which would be cubic here.
+    length = tf.shape(rows)[1]
+
+    def halve(step: tf.Tensor, smaller: tf.Tensor) -> Any:
+        step = (step + 1) // 2
+        probe = tf.minimum(smaller + step, length)
+        return step, where(tf.gather(rows, probe - 1, batch_dims=1) < values, probe, smaller)
+
+    start = (length + 1, tf.zeros_like(values, tf.int32))
+    return tf.while_loop(lambda step, _: step > 1, halve, start)[1]

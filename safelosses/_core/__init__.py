@@ -1,0 +1,1 @@
+"""What every loss shares: input adapters, checks, reduction, configs and the base class."""

@@ -1,0 +1,107 @@
+"""The base class: types, weights, masks, reduction, replicas and config, for every loss."""
+
+from typing import Any, Callable, ClassVar, Dict, Optional, Tuple
+
+import tensorflow as tf
+
+from safelosses._compat.loss import HostLoss, hand_over, keras_mask, replica_count
+from safelosses._compat.ops import without_autograph
+from safelosses._core import config as configs
+from safelosses._core.arguments import invalid
+from safelosses._core.reduction import DEFAULT, Terms, read_reduction, reduce
+from safelosses._core.tensors import as_floats, as_prediction
+from safelosses._core.weights import masked
+
+
+class SafeLoss(HostLoss):
+    """A subclass names its maths and its settings; its constructor checks and stores those."""
+
+    # Called as `_maths(y_true, y_pred, weights, **settings)`; `weights` may be None.
+    _maths: ClassVar[Callable[..., Terms]]
+    _setting_names: ClassVar[Tuple[str, ...]] = ()
+    # What a config that Addons wrote means by leaving a setting out.
+    _addons_defaults: ClassVar[Dict[str, Any]] = {}
+    # Whether Addons wrote reduction "none" for this loss although it returned the mean.
+    _addons_reduced_itself: ClassVar[bool] = False
+
+    def __init__(self, reduction: Any, name: Optional[str]) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(invalid("name", "a string or None", repr(name)))
+        super().__init__(reduction, name)
+
+    @without_autograph
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
+        """The reduced loss, in float32 or float64. On a replica, that replica's share of it."""
+        like = as_prediction(y_pred)
+        weights = factor = None
+        if sample_weight is not None:
+            weights = as_floats(sample_weight, "sample_weight", like.dtype)
+            if weights.shape.ndims == 0 and self._reduction != "mean_with_sample_weight":
+                weights, factor = None, weights
+        mask = keras_mask(y_pred)
+        weights = masked(weights, mask, like)
+
+        if type(self).call is SafeLoss.call:
+            loss = self._reduce(self._terms(y_true, y_pred, weights, mask), self._reduction)
+        else:
+            loss = reduce(self._overridden_terms(y_true, y_pred, weights), self._reduction)
+        if factor is not None:
+            loss *= factor
+        return loss if self._reduction == "none" else self._share(loss)
+
+    @without_autograph
+    def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:
+        """What the loss's function returns. A subclass may override it, as in Keras."""
+        return self._reduce(self._terms(y_true, y_pred, None, None), DEFAULT)
+
+    def get_config(self) -> Dict[str, Any]:
+        settings = {key: configs.encode(getattr(self, key)) for key in self._setting_names}
+        basics = {"name": self.name, "reduction": self._reduction}
+        return {**basics, **settings, configs.FORMAT_KEY: configs.FORMAT}
+
+    @classmethod
+    def from_config(cls, config: Dict[str, Any]) -> "SafeLoss":
+        """Rebuilds a loss from its own config, or from one that Addons wrote."""
+        config = dict(config)
+        if configs.FORMAT_KEY in config:
+            configs.check_format(config.pop(configs.FORMAT_KEY))
+        elif "reduction" in config:  # Addons always wrote that; a handwritten config may not.
+            config = cls._from_addons(config)
+        return cls(**{key: configs.decode(key, stored) for key, stored in config.items()})
+
+    @classmethod
+    def _from_addons(cls, config: Dict[str, Any]) -> Dict[str, Any]:
+        if cls._addons_reduced_itself and config["reduction"] == "none":
+            del config["reduction"]
+        return {**cls._addons_defaults, **config}
+
+    def _read_reduction(self, reduction: Optional[str]) -> str:
+        return read_reduction(reduction)
+
+    def _settings(self) -> Dict[str, Any]:
+        return {key: getattr(self, key) for key in self._setting_names}
+
+    def _terms(
+        self, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor], mask: Optional[tf.Tensor]
+    ) -> Terms:
+        """The unreduced loss. `weights` has the mask folded in already."""
+        return type(self)._maths(y_true, y_pred, weights, **self._settings())
+
+    def _overridden_terms(self, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor]) -> Terms:
+        if weights is not None:
+            raise ValueError(
+                f"{type(self).__name__} overrides `call`, which sees no weights or masks, and "
+                "this loss cannot apply them afterwards. Override `__call__` instead."
+            )
+        values = tf.cast(self.call(y_true, y_pred), as_prediction(y_pred).dtype)
+        size = tf.cast(tf.size(values), values.dtype)
+        return Terms(values, size, size)
+
+    def _reduce(self, terms: Terms, reduction: str) -> tf.Tensor:
+        return reduce(terms, reduction)
+
+    def _share(self, loss: tf.Tensor) -> tf.Tensor:
+        """The part of the global loss that is this replica's: the parts add up to it."""
+        if self._reduction != "sum" and replica_count() > 1:
+            loss /= replica_count()
+        return hand_over(loss)

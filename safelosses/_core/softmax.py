@@ -1,0 +1,34 @@
+"""Softmax cross-entropy, against ids or against rows."""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def cross_entropy_with_ids(logits: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    """[N] from logits [N, V] and valid int32 ids [N].
+
+    Faster than TensorFlow's fused op on a CPU, and a row that gets no gradient from above
+    passes none on, even if it holds NaN: padding needs no pass of its own to clear it.
+    """
+    places = tf.stack([tf.range(tf.size(ids)), ids], 1)
+
+    @tf.custom_gradient
+    def cross_entropy(logits: tf.Tensor) -> Any:
+        peak = tf.stop_gradient(tf.reduce_max(logits, 1))
+        odds = tf.exp(logits - peak[:, None])
+        total = tf.reduce_sum(odds, 1)
+
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            scale = tf.math.multiply_no_nan(1 / total, upstream)
+            softmax = tf.math.multiply_no_nan(odds, scale[:, None])
+            return tf.tensor_scatter_nd_sub(softmax, places, upstream)
+
+        return tf.math.log(total) + (peak - tf.gather_nd(logits, places)), gradient
+
+    return cross_entropy(logits)
+
+
+def cross_entropy_with_rows(logits: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """[N] from logits and targets [N, V]. A logit of -inf is free where its target is 0."""
+    return -tf.reduce_sum(tf.math.multiply_no_nan(tf.nn.log_softmax(logits), rows), 1)

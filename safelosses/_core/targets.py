@@ -1,0 +1,101 @@
+"""Reads targets in every layout and type that users and hosts bring."""
+
+from typing import Any, Callable, Optional
+
+import tensorflow as tf
+
+from safelosses._compat.ops import compiling_with_xla, where
+from safelosses._core import checks
+from safelosses._core.tensors import as_tensor
+
+# The id from which on a float type no longer holds every whole number.
+_EXACT_UP_TO = {tf.bfloat16: 2**8, tf.float16: 2**11, tf.float32: 2**24}
+
+
+def as_rows(y_true: Any, y_pred: tf.Tensor, name: str, expected: str) -> tf.Tensor:
+    """The targets with one last axis after the leading axes of `y_pred`: [..., 1] for ids.
+
+    The old training loop feeds [B, T] ids to a placeholder that claims rank 3, so the width
+    comes from the run-time size and never from a shape that is not fully known.
+    """
+    targets = as_tensor(y_true, name)
+    axes = y_pred.shape.ndims - 1
+    shape = checks.static_shape(targets)
+    width = None
+    if shape is not None:
+        if len(shape) < axes or any(size not in (1, None) for size in shape[axes + 1 :]):
+            raise checks.shape_error(name, expected, targets)
+        width = shape[axes] if len(shape) > axes else 1
+    targets = checks.require_leading_axes(targets, y_pred, axes, name, expected)
+
+    leading = tf.shape(y_pred)[:axes]
+    last = width
+    if last is None:
+        last = tf.maximum(tf.size(targets) // tf.maximum(tf.reduce_prod(leading), 1), 1)
+    rows = tf.reshape(targets, tf.concat([leading, [last]], 0))
+    rows.set_shape([*y_pred.shape.as_list()[:axes], width])
+    return rows
+
+
+def by_layout(
+    rows: tf.Tensor, if_ids: Callable[[], tf.Tensor], if_rows: Callable[[], tf.Tensor]
+) -> tf.Tensor:
+    """Runs the branch that suits the result of `as_rows`.
+
+    If the width is unknown both are traced, and XLA compiles both: each must accept any width.
+    """
+    width = rows.shape.as_list()[-1]
+    if width is None:
+        return tf.cond(tf.equal(tf.shape(rows)[-1], 1), if_ids, if_rows)
+    return if_ids() if width == 1 else if_rows()
+
+
+def require_ids_or_classes(
+    rows: tf.Tensor, y_pred: tf.Tensor, name: str, expected: str
+) -> tf.Tensor:
+    """The result of `as_rows`, which must hold one id a row or one entry a class."""
+    expected = f"{expected} to match predictions of shape {checks.static_shape(y_pred)}"
+    width, classes = rows.shape.as_list()[-1], y_pred.shape.as_list()[-1]
+    if width == 1 or (width == classes and width is not None):
+        return rows
+    if width is not None and classes is not None:
+        raise checks.shape_error(name, expected, rows)
+    width = tf.shape(rows)[-1]
+    fits = tf.equal(width, 1) | tf.equal(width, tf.shape(y_pred)[-1])
+    return checks.require(rows, fits, name, expected, tf.shape(rows))
+
+
+def widen(targets: tf.Tensor) -> tf.Tensor:
+    """Numeric ids as int64 or float64, which every op accepts and in which none merge."""
+    if not targets.dtype.is_floating:
+        return tf.cast(targets, tf.int64)
+    limit = _EXACT_UP_TO.get(targets.dtype.base_dtype)
+    widened = tf.cast(targets, tf.float64)
+    if limit is None or compiling_with_xla():
+        return widened
+
+    def warn() -> tf.Tensor:
+        printed = tf.print(
+            f"safelosses: ids of {limit} and above came as {targets.dtype.name}, which merges "
+            "neighbouring ids. Pass integers. If Keras cast them, number the classes from 0 "
+            "and give the model a float32 output."
+        )
+        with tf.control_dependencies([] if printed is None else [printed]):
+            return tf.identity(widened)
+
+    return tf.cond(tf.reduce_any(tf.abs(widened) >= limit), warn, lambda: widened)
+
+
+def class_ids(ids: tf.Tensor, classes: tf.Tensor, name: str) -> tf.Tensor:
+    """Numeric `ids` as int32, after checking that each names one of `classes` classes."""
+    ids = widen(ids)
+    valid = (ids >= 0) & (ids < tf.cast(classes, ids.dtype))
+    if ids.dtype.is_floating:
+        valid &= tf.equal(ids, tf.floor(ids))
+    expected = "whole class ids from 0 to one less than the number of classes"
+    return tf.cast(checks.require_all(ids, valid, name, expected), tf.int32)
+
+
+def blank(tensor: tf.Tensor, live: Optional[tf.Tensor]) -> tf.Tensor:
+    """Zeros where not `live`, so that padding reaches no check, value or gradient."""
+    return tensor if live is None else where(live, tensor, tf.zeros([], tensor.dtype))

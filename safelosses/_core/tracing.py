@@ -1,0 +1,42 @@
+"""Runs a many-op computation as one graph when called eagerly, which is several times faster."""
+
+import functools
+from typing import Any, Callable, Optional, Tuple
+
+import tensorflow as tf
+
+from safelosses._compat.ops import Function
+
+
+def as_one_graph(function: Function) -> Function:
+    """Wraps `function(*tensors, **settings)`. A tensor may be None; settings are hashable.
+
+    It is traced once for each type and trailing shape, whatever the batch size.
+    """
+
+    def call(*tensors: Optional[tf.Tensor], **settings: Any) -> Any:
+        if not tf.executing_eagerly():
+            return function(*tensors, **settings)
+        graph = _trace(function, tuple(map(_spec, tensors)), tuple(settings.items()))
+        return graph(*(tensor for tensor in tensors if tensor is not None))
+
+    return call  # type: ignore[return-value]
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(
+    function: Callable[..., Any], specs: Tuple[Any, ...], settings: Tuple[Any, ...]
+) -> Callable[..., Any]:
+    def run(*given: tf.Tensor) -> Any:
+        remaining = iter(given)
+        return function(*(spec and next(remaining) for spec in specs), **dict(settings))
+
+    signature = [tf.TensorSpec(*spec) for spec in specs if spec]
+    return tf.function(run, input_signature=signature, autograph=False)
+
+
+def _spec(tensor: Optional[tf.Tensor]) -> Optional[Any]:
+    if tensor is None:
+        return None
+    shape = tensor.shape.as_list()
+    return (None, *shape[1:])[: len(shape)], tensor.dtype

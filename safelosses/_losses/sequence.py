@@ -1,0 +1,202 @@
+"""Weighted cross-entropy over the steps of a batch of sequences."""
+
+import warnings
+from typing import Any, Callable, List, Optional, Tuple
+
+import tensorflow as tf
+
+from safelosses._compat.heads import logits_behind
+from safelosses._compat.hosts import register
+from safelosses._compat.ops import where, without_autograph
+from safelosses._core import arguments, checks, targets
+from safelosses._core.base import SafeLoss
+from safelosses._core.reduction import DEFAULT, MEANS, Terms, reduce
+from safelosses._core.softmax import cross_entropy_with_ids, cross_entropy_with_rows
+from safelosses._core.tensors import as_floats, as_prediction, in_type_of
+from safelosses._core.weights import spread
+
+StepLoss = Optional[Callable[..., tf.Tensor]]
+
+_FLAGS = ("average_across_timesteps", "average_across_batch", "sum_over_timesteps", "sum_over_batch")
+_LAYOUTS = "ids [B, T] or [B, T, 1], or rows [B, T, V]"
+_SMALLEST_PROBABILITY = 1e-7  # As in Keras.
+
+
+def sequence_terms(
+    y_true: Any, y_pred: Any, weights: Any, step_loss: StepLoss, axes: List[int], average: bool
+) -> Terms:
+    """Each step's weighted loss [B, T], and what its sum over `axes` is divided by."""
+    logits = checks.require_rank(as_prediction(y_pred, "logits"), 3, "logits", "[B, T, V]")
+    rows = targets.as_rows(y_true, logits, "targets", _LAYOUTS)
+    if rows.dtype == tf.string:
+        raise TypeError(arguments.invalid("targets", "numbers", "strings"))
+    weights = spread(1 if weights is None else weights, logits, axes=2, name="weights")
+    live = tf.not_equal(weights, 0)
+    rows = targets.blank(rows, live[:, :, None])
+
+    if step_loss is None:
+        steps = _cross_entropy(rows, logits, live)
+    else:
+        steps = _custom_loss(step_loss, rows, targets.blank(logits, live[:, :, None]))
+    steps = targets.blank(tf.reshape(steps, tf.shape(weights)), live)
+
+    counts = weights if average else tf.cast(live, weights.dtype)
+    divisor = tf.reduce_sum(counts, axes, keepdims=True)
+    return Terms(steps * weights, divisor, tf.reduce_sum(weights))
+
+
+def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor, live: tf.Tensor) -> tf.Tensor:
+    rows = _by_step(targets.require_ids_or_classes(rows, logits, "targets", _LAYOUTS))
+
+    def with_ids() -> tf.Tensor:
+        ids = targets.class_ids(rows[:, 0], tf.shape(logits)[2], "targets")
+        return cross_entropy_with_ids(_by_step(logits), ids)
+
+    def with_rows() -> tf.Tensor:
+        cleared = _by_step(targets.blank(logits, live[:, :, None]))
+        return cross_entropy_with_rows(cleared, tf.cast(rows, logits.dtype))
+
+    return targets.by_layout(rows, with_ids, with_rows)
+
+
+def _custom_loss(function: Callable[..., Any], rows: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    labels = _by_step(rows)
+    if labels.shape.as_list()[1] in (1, None):
+        width = tf.shape(labels)[1]
+        expected = "ids, or rows whose width is known while tracing, for a softmax_loss_function"
+        labels = checks.require(labels, tf.equal(width, 1), "targets", expected, width)[:, 0]
+        if not labels.dtype.is_integer:  # A sampled loss has more classes than its logits show.
+            labels = targets.class_ids(labels, tf.int32.max, "targets")
+    else:
+        labels = tf.cast(labels, logits.dtype)
+    steps = function(labels=labels, logits=_by_step(logits))
+    return as_floats(steps, "softmax_loss_function", logits.dtype)
+
+
+def _by_step(tensor: tf.Tensor) -> tf.Tensor:
+    """[B, T, N] as [B * T, N]."""
+    shape = tf.shape(tensor)
+    return tf.reshape(tensor, [shape[0] * shape[1], tensor.shape.as_list()[2] or shape[2]])
+
+
+def read_flags(*flags: bool) -> Tuple[List[int], bool]:
+    """The axes that the four flags reduce, and whether they divide by the weights' sum."""
+    average_time, average_batch, sum_time, sum_batch = map(arguments.flag, _FLAGS, flags)
+    if (average_time or average_batch) and (sum_time or sum_batch):
+        given = " and ".join(f"`{name}`" for name, value in zip(_FLAGS, flags) if value)
+        raise ValueError(
+            f"{given} cannot be True together because of ambiguous order. "
+            "Set either the average_across_* flags or the sum_over_* flags to False."
+        )
+    axes = [0] * (average_batch or sum_batch) + [1] * (average_time or sum_time)
+    return axes, average_time or average_batch
+
+
+@register
+@without_autograph
+def sequence_loss(
+    logits: Any,
+    targets: Any,
+    weights: Any,
+    average_across_timesteps: bool = True,
+    average_across_batch: bool = True,
+    sum_over_timesteps: bool = False,
+    sum_over_batch: bool = False,
+    softmax_loss_function: StepLoss = None,
+    name: Optional[str] = None,
+) -> tf.Tensor:
+    """Weighted softmax cross-entropy of sequences: a scalar, [B], [T] or [B, T].
+
+    The `average_across_*` flags sum over their axis and divide by the sum of the weights; the
+    `sum_over_*` flags divide by the number of non-zero weights. With nothing to divide by, the
+    result is 0. The logits come first, so `compile` wants `SequenceLoss` and not this.
+
+    Args:
+        logits: [B, T, V].
+        targets: ids [B, T] or [B, T, 1], or one-hot or soft rows [B, T, V].
+        weights: [B, T], [B, T, 1], [B], a scalar or None. A step of weight 0 may hold anything.
+        softmax_loss_function: replaces the cross-entropy. It gets `labels` [B * T], or
+            [B * T, V] for rows, and `logits` [B * T, V], and returns [B * T].
+        name: the scope of the ops.
+    """
+    axes, average = read_flags(
+        average_across_timesteps, average_across_batch, sum_over_timesteps, sum_over_batch
+    )
+    step_loss = arguments.optional_callable("softmax_loss_function", softmax_loss_function)
+    with tf.name_scope(name or "sequence_loss"):
+        terms = sequence_terms(targets, logits, weights, step_loss, axes, average)
+        return in_type_of(logits, reduce(terms, axes=axes))
+
+
+@register
+class SequenceLoss(SafeLoss):
+    """`sequence_loss` as a Keras loss. As in Addons, its flags have the opposite defaults.
+
+    Args:
+        from_logits: False if the model ends in a softmax.
+        reduction: "none" and "sum" give the weighted steps [B, T] and their sum, in place of
+            what the flags ask for.
+    """
+
+    _setting_names = (*_FLAGS, "softmax_loss_function", "from_logits")
+    _addons_reduced_itself = True
+
+    def __init__(
+        self,
+        average_across_timesteps: bool = False,
+        average_across_batch: bool = False,
+        sum_over_timesteps: bool = True,
+        sum_over_batch: bool = True,
+        softmax_loss_function: StepLoss = None,
+        name: Optional[str] = None,
+        *,
+        from_logits: bool = True,
+        reduction: Optional[str] = DEFAULT,
+    ) -> None:
+        super().__init__(reduction, name)
+        self.average_across_timesteps = average_across_timesteps
+        self.average_across_batch = average_across_batch
+        self.sum_over_timesteps = sum_over_timesteps
+        self.sum_over_batch = sum_over_batch
+        self.softmax_loss_function = arguments.optional_callable(
+            "softmax_loss_function", softmax_loss_function
+        )
+        self.from_logits = arguments.flag("from_logits", from_logits)
+        self._warned = False
+        if self._flags() != ([0, 1], False) and self._reduction not in MEANS:
+            expected = f"{DEFAULT!r} when the flags are not the defaults"
+            raise ValueError(arguments.invalid("reduction", expected, repr(reduction)))
+
+    def _flags(self) -> Tuple[List[int], bool]:
+        return read_flags(*(getattr(self, name) for name in _FLAGS))
+
+    def _terms(
+        self, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor], mask: Optional[tf.Tensor]
+    ) -> Terms:
+        logits = self._logits(y_pred)
+        return sequence_terms(y_true, logits, weights, self.softmax_loss_function, *self._flags())
+
+    def _logits(self, y_pred: Any) -> Any:
+        if self.from_logits and self.softmax_loss_function is not None:
+            return y_pred  # The user's function may well want probabilities.
+        logits = logits_behind(y_pred, "Softmax")
+        if logits is None:
+            if self.from_logits:
+                return y_pred
+            probabilities = as_prediction(y_pred)
+            floor = tf.constant(_SMALLEST_PROBABILITY, probabilities.dtype)
+            return tf.math.log(where(probabilities < floor, floor, probabilities))
+        if self.from_logits and not self._warned:
+            self._warned = True
+            warnings.warn(
+                "SequenceLoss wants logits, but the model ends in a softmax, so it uses the "
+                "logits behind that. Pass `from_logits=False`, or drop the softmax.",
+                stacklevel=2,
+            )
+        return logits
+
+    def _reduce(self, terms: Terms, reduction: str) -> tf.Tensor:
+        return reduce(terms, reduction, axes=self._flags()[0])
+
+    def _share(self, loss: tf.Tensor) -> tf.Tensor:
+        return super()._share(loss) if 0 in self._flags()[0] else loss

@@ -1,0 +1,107 @@
+"""A labelled batch: which rows count, and which pairs of them are positive or negative."""
+
+from typing import Any, NamedTuple, Optional, Tuple
+
+import numpy as np
+import tensorflow as tf
+
+from safelosses._compat.ops import compiling_with_xla, where
+from safelosses._core import checks, targets
+from safelosses._core.reduction import Terms
+from safelosses._core.tensors import as_prediction
+from safelosses._core.weights import spread
+
+
+class Slots(NamedTuple):
+    """Some columns of each anchor's row, padded to a common length K."""
+
+    columns: tf.Tensor  # [anchors, K]
+    filled: tf.Tensor  # [anchors, K], false in the padding
+
+
+def read_batch(
+    y_true: Any, y_pred: Any, weights: Any, names: Tuple[str, str] = ("y_true", "y_pred")
+) -> Tuple[tf.Tensor, tf.Tensor, Optional[tf.Tensor]]:
+    """Labels [B, 1] or [B, C], predictions [B, D], and weights [B] or None."""
+    y_pred = checks.require_rank(as_prediction(y_pred, names[1]), 2, names[1], "a matrix [B, D]")
+    labels = targets.as_rows(y_true, y_pred, names[0], "ids [B] or [B, 1], or 0/1 rows [B, C]")
+    return labels, y_pred, None if weights is None else spread(weights, y_pred, axes=1)
+
+
+class Batch:
+    """The labels and weights of B rows. A row of weight 0 is dead: it is in no pair."""
+
+    def __init__(self, labels: tf.Tensor, weights: Optional[tf.Tensor]) -> None:
+        self.size = labels.shape.as_list()[0] or tf.shape(labels)[0]
+        self.rows = tf.range(self.size)
+        self.weights = weights
+        self.live = None if weights is None else tf.not_equal(weights, 0)
+        self.labels = _comparable(labels, None if self.live is None else self.live[:, None])
+
+    def shared_labels(self, anchors: tf.Tensor) -> tf.Tensor:
+        """[anchors, B]: how many labels two rows have in common, as floats."""
+        labels = tf.cast(self.labels, tf.float32)
+        return targets.by_layout(
+            self.labels,
+            lambda: tf.cast(self._same_id(anchors), tf.float32),
+            lambda: tf.matmul(tf.gather(labels, anchors), labels, transpose_b=True),
+        )
+
+    def pairs(self, anchors: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
+        """Two masks [anchors, B]: each anchor's positives and its negatives. It is neither."""
+        same = targets.by_layout(
+            self.labels, lambda: self._same_id(anchors), lambda: self.shared_labels(anchors) > 0
+        )
+        other = tf.not_equal(anchors[:, None], self.rows)
+        if self.live is not None:
+            other &= tf.gather(self.live, anchors)[:, None] & self.live
+        return other & same, other & ~same
+
+    def clean(self, values: tf.Tensor, square: bool = False) -> Tuple[tf.Tensor, tf.Tensor]:
+        """`values` [B, D] with zeros in dead rows, and with `square` in dead columns too.
+
+        NaN and infinity become zeros as well, since they would derail sorting. The second
+        result is then NaN, and otherwise 1: multiply the loss by it.
+        """
+        if self.live is not None:
+            values = targets.blank(values, self.live[:, None] & (self.live if square else True))
+        finite = tf.math.is_finite(values)
+        one, nan = (tf.constant(value, values.dtype) for value in (1, np.nan))
+        return targets.blank(values, finite), where(tf.reduce_all(finite), one, nan)
+
+    def terms(self, sums: tf.Tensor, counts: tf.Tensor) -> Terms:
+        """A mean over pairs or anchors, from each anchor's sum [B] and number [B] of them."""
+        live = weight = tf.cast(self.size, sums.dtype)
+        if self.weights is not None:
+            live = tf.reduce_sum(tf.cast(self.live, sums.dtype))
+            weight = tf.reduce_sum(self.weights)
+            sums *= self.weights
+        count = tf.reduce_sum(tf.cast(counts, sums.dtype))
+        return Terms(sums * tf.math.divide_no_nan(live, count), live, weight)
+
+    def _same_id(self, anchors: tf.Tensor) -> tf.Tensor:
+        ids = self.labels[:, 0]
+        return tf.equal(tf.gather(ids, anchors)[:, None], ids)
+
+
+def _comparable(labels: tf.Tensor, live: Optional[tf.Tensor]) -> tf.Tensor:
+    if labels.dtype == tf.string:
+        width = tf.shape(labels)[1]
+        labels = checks.require(labels, tf.equal(width, 1), "y_true", "one string a row", width)
+        return tf.unique(labels[:, 0]).idx[:, None]
+    labels = targets.widen(targets.blank(labels, live))
+    is_id = tf.equal(tf.shape(labels)[1], 1) & tf.equal(labels, labels)
+    valid = is_id | tf.equal(labels, 0) | tf.equal(labels, 1)
+    return checks.require_all(labels, valid, "y_true", "ids other than NaN, or rows of 0 and 1")
+
+
+def slots_of(mask: tf.Tensor) -> Slots:
+    """The true columns of each row of `mask`, so that work on them costs K a row and not B."""
+    rows, columns = tf.shape(mask)[0], tf.shape(mask)[1]
+    if compiling_with_xla():  # No shape may depend on values there, so K is B.
+        return Slots(tf.broadcast_to(tf.range(columns), [rows, columns]), mask)
+    found = tf.cast(where(tf.reshape(mask, [-1]))[:, 0], tf.int32)
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(found), found // columns, rows)
+    slots = tf.range(tf.maximum(tf.reduce_max(counts), 1))
+    places = tf.minimum(tf.cumsum(counts, exclusive=True)[:, None] + slots, tf.size(found))
+    return Slots(tf.gather(tf.concat([found % columns, [0]], 0), places), slots < counts[:, None])

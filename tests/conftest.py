@@ -1,0 +1,56 @@
+import json
+import os
+import platform
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import pytest
+import tensorflow as tf
+
+from tests.support import hosts
+
+
+def pytest_addoption(parser):
+    parser.addoption("--graph", action="store_true", help="run the host tests with eager disabled")
+    parser.addoption("--report", help="write the results here, for the support table")
+
+
+def pytest_configure(config):
+    if config.getoption("--graph"):
+        tf.compat.v1.disable_eager_execution()
+    hosts.split_the_cpu()
+
+
+def pytest_generate_tests(metafunc):
+    if "host" in metafunc.fixturenames:
+        metafunc.parametrize("host", hosts.available(), ids=str, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--graph"):
+        items[:] = [item for item in items if "host" in item.fixturenames]
+
+
+@pytest.fixture
+def host(request):
+    """Each Keras of this process in turn, with a fresh session."""
+    request.param.reset()
+    return request.param
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--report"):
+        return
+    stats = terminalreporter.stats
+    reasons = {report.longrepr[2].replace("Skipped: ", "") for report in stats.get("skipped", [])}
+    report = {
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        "hosts": [host.title for host in hosts.available()],
+        "passed": len(stats.get("passed", [])),
+        "failed": len(stats.get("failed", []) + stats.get("error", [])),
+        "skipped": len(stats.get("skipped", [])),
+        "limits": sorted(r[len(hosts.LIMIT) :] for r in reasons if r.startswith(hosts.LIMIT)),
+    }
+    with open(config.getoption("--report"), "w") as file:
+        json.dump(report, file)

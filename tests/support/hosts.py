@@ -1,0 +1,108 @@
+"""The real Keras packages of this process, behind one small interface, and their limits."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+
+import pytest
+import tensorflow as tf
+
+TF = tuple(int(part) for part in tf.__version__.split(".")[:2])
+CPUS = ["/cpu:0", "/cpu:1"]
+
+# A skip whose reason starts like this becomes a stated limit in the support table.
+LIMIT = "limit: "
+
+
+def split_the_cpu():
+    config = tf.config.experimental
+    cpu = config.list_physical_devices("CPU")[0]
+    config.set_virtual_device_configuration(cpu, [config.VirtualDeviceConfiguration()] * 2)
+
+
+@functools.lru_cache(maxsize=None)
+def available():
+    """Found without the help of safelosses, so that a host that it misses is still tested."""
+    found = [Host("tf.keras", tf.keras)] if TF < (2, 16) else []
+    # From TF 2.4 to 2.15, an installed `keras` is a dependency of tf.keras, not a second host.
+    for name in ("keras", "tf_keras") if not (2, 4) <= TF < (2, 16) else ():
+        if importlib.util.find_spec(name):
+            found.append(Host(name, importlib.import_module(name)))
+    # Keras 3 cannot fit with eager disabled, whatever the loss.
+    return [host for host in found if tf.executing_eagerly() or not host.keras_3]
+
+
+class Host:
+    def __init__(self, name, keras):
+        self.keras = keras
+        self.keras_3 = name == "keras" and TF >= (2, 16)
+        self.standalone = name == "keras" and TF < (2, 16)
+        self.graph = not tf.executing_eagerly()
+        self.old_loop = self.standalone or self.graph or TF < (2, 2)
+        self.version = "" if name == "tf.keras" else keras.__version__
+        self.name = name + ("-graph" if self.graph and TF >= (2, 0) else "")
+        self.title = f"{self.name.replace('-graph', ' (eager off)')} {self.version}".strip()
+
+    def __str__(self):
+        return self.name
+
+    def reset(self):
+        self.keras.backend.clear_session()
+        if self.graph:
+            session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"CPU": 2}))
+            self._session_backend().set_session(session)
+
+    def _session_backend(self):
+        if self.standalone:
+            return self.keras.backend.tensorflow_backend if TF < (2, 0) else tf.compat.v1.keras.backend
+        if TF >= (2, 16):
+            return importlib.import_module("tf_keras.src.backend")
+        return tf.compat.v1.keras.backend
+
+    def lacks(self, feature):
+        """Whether this host cannot do `feature` with any loss."""
+        return {
+            "masks and weights": self.version == "2.2.4",
+            "tf.data": self.standalone,
+            "replicas": self.standalone,
+            "mixed precision": self.standalone or TF < (2, 1),
+            "XLA in compile": self.old_loop or TF < (2, 8),
+            "loading a loss class": self.version == "2.2.4" or TF < (1, 15),
+        }[feature]
+
+    def needs(self, feature):
+        if self.lacks(feature):
+            pytest.skip(f"{LIMIT}{self.title}: {feature}")
+
+    def sgd(self, rate):
+        optimizers = self.keras.optimizers
+        if not self.keras_3 and TF >= (2, 11):  # The newer ones need eager, and start slowly.
+            optimizers = optimizers.legacy
+        return optimizers.SGD(rate)
+
+    def fit_generator(self, model, generator, steps):
+        fit = model.fit_generator if self.standalone or TF < (2, 1) else model.fit
+        return fit(generator, steps_per_epoch=steps, verbose=0)
+
+    def formats(self):
+        """The endings of the files that it saves a compiled model in; "" is a SavedModel."""
+        if self.keras_3:
+            return [".h5", ".keras"]
+        if self.standalone or self.graph:
+            return [".h5"]
+        return [".h5", ""] + [".keras"] * (TF >= (2, 13))
+
+    @contextlib.contextmanager
+    def policy(self, name):
+        precision = self.keras.mixed_precision
+        set_policy = getattr(precision, "set_global_policy", None)
+        set_policy = set_policy or precision.experimental.set_policy
+        set_policy(name)
+        try:
+            yield
+        finally:
+            set_policy("float32")
+
+    def two_replicas(self):
+        return tf.distribute.MirroredStrategy(CPUS, tf.distribute.ReductionToOneDevice())

@@ -1,0 +1,88 @@
+"""Evaluates tensors and gradients on any TensorFlow, in each way that code can run."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.hosts import TF
+
+MODES = ["default", "unknown sizes", "unknown rank", "session", "xla"]
+
+needs_eager = pytest.mark.skipif(TF < (2, 0), reason="TF 1 runs in sessions here")
+
+
+def run(function, *args, **kwargs):
+    """`function(...)` as NumPy: eagerly on TF 2, and in a fresh session on TF 1."""
+    if tf.executing_eagerly():
+        return tf.nest.map_structure(np.asarray, function(*args, **kwargs))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        result = function(*args, **kwargs)
+        session.run(tf.compat.v1.global_variables_initializer())
+        return session.run(result)
+
+
+def xla(function):
+    if TF < (2, 3):
+        pytest.skip("this TensorFlow cannot compile a function with XLA")
+    option = "jit_compile" if TF >= (2, 5) else "experimental_compile"
+    return tf.function(function, autograph=False, **{option: True})
+
+
+def value_and_gradient(loss, y_true, y_pred, *rest, mode="default"):
+    """`loss(y_true, y_pred, *rest)`, and the gradient of its sum for `y_pred`.
+
+    Python floats in `y_pred` become float32.
+    """
+
+    def step(y_true, y_pred, *rest):
+        y_pred = tf.convert_to_tensor(y_pred)
+        if not tf.executing_eagerly():
+            value = loss(y_true, y_pred, *rest)
+            return value, tf.convert_to_tensor(tf.gradients(value, y_pred)[0])
+        with tf.GradientTape() as tape:
+            tape.watch(y_pred)
+            value = loss(y_true, y_pred, *rest)
+        return value, tf.convert_to_tensor(tape.gradient(value, y_pred))
+
+    if not hasattr(y_pred, "dtype"):
+        y_pred = np.asarray(y_pred, np.float32)
+    return run_in(mode, step, y_true, y_pred, *rest)
+
+
+def run_in(mode, function, *arrays):
+    """`function(*arrays)` as NumPy, in one of MODES."""
+    if mode == "default":
+        return run(function, *arrays)
+    arrays = [np.asarray(array) for array in arrays]
+    if mode == "xla":
+        return run(xla(function), *map(tf.constant, arrays))
+    shapes = [None if mode == "unknown rank" else [None] * array.ndim for array in arrays]
+    specs = [tf.TensorSpec(shape, array.dtype) for shape, array in zip(shapes, arrays)]
+    if mode != "session":
+        return run(tf.function(function, input_signature=specs, autograph=False), *arrays)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        feeds = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in specs]
+        return session.run(function(*feeds), dict(zip(feeds, arrays)))
+
+
+def numeric_gradient(function, point, step=1e-6):
+    """Central differences of the sum of a NumPy function, in float64."""
+    point = np.array(point, np.float64)
+    gradient = np.zeros_like(point)
+    for index in np.ndindex(*point.shape):
+        nudge = np.zeros_like(point)
+        nudge[index] = step
+        gradient[index] = np.sum(function(point + nudge) - function(point - nudge)) / (2 * step)
+    return gradient
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Equal shapes, no NaN, and values within `tolerance`, relative or absolute."""
+    assert np.shape(actual) == np.shape(expected)
+    actual = np.asarray(actual).astype(np.float64)
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance, equal_nan=False)
+
+
+def rejects(match):
+    """Expects bad input to be named, whether that is seen while tracing or while running."""
+    return pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=match)
