@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import platform
@@ -19,6 +20,7 @@ def pytest_configure(config):
     if config.getoption("--graph"):
         tf.compat.v1.disable_eager_execution()
     hosts.split_the_cpu()
+    gc.set_threshold(100_000)  # Tracing makes so many objects that collecting them shows.
 
 
 def pytest_generate_tests(metafunc):
@@ -42,15 +44,13 @@ def pytest_terminal_summary(terminalreporter, config):
     if not config.getoption("--report"):
         return
     stats = terminalreporter.stats
-    reasons = {report.longrepr[2].replace("Skipped: ", "") for report in stats.get("skipped", [])}
     report = {
         "python": platform.python_version(),
         "tensorflow": tf.__version__,
-        "hosts": [host.title for host in hosts.available()],
+        "hosts": {host.title: host.features() for host in hosts.available()},
         "passed": len(stats.get("passed", [])),
         "failed": len(stats.get("failed", []) + stats.get("error", [])),
         "skipped": len(stats.get("skipped", [])),
-        "limits": sorted(r[len(hosts.LIMIT) :] for r in reasons if r.startswith(hosts.LIMIT)),
     }
     with open(config.getoption("--report"), "w") as file:
         json.dump(report, file)

@@ -1,33 +1,32 @@
 """Every loss inside every Keras: what `fit` logs and how it steps, against the oracles.
 
 The model is one Dense layer that starts as the identity, so its output is its input, and the
-change of its kernel under plain SGD is the gradient that the host really applied.
+change of its kernel under plain SGD is the gradient that the host really applied. Tracing
+takes most of the time, so a test covers several features with one model.
 """
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tests.support.cases import ROWS, for_cases
-from tests.support.hosts import TF
 from tests.support.running import assert_close, numeric_gradient
 
 RATE = 0.01
 PADDING = -7.0
 
 
-def build(host, x, masking=False, regularizer=None):
+def build(host, x, masking=False, regularizer=None, rows=None):
     """The input and the output of the model."""
     layers = host.keras.layers
-    source = layers.Input(x.shape[1:])
+    source = layers.Input(batch_shape=(rows, *x.shape[1:]))
     dense = layers.Dense(
         x.shape[-1], use_bias=False, kernel_initializer="identity", kernel_regularizer=regularizer
     )
     return source, dense(layers.Masking(PADDING)(source) if masking else source)
 
 
-def compiled(host, loss, x, masking=False, **options):
-    model = host.keras.Model(*build(host, x, masking))
+def compiled(host, loss, x, masking=False, rows=None, **options):
+    model = host.keras.Model(*build(host, x, masking, rows=rows))
     model.compile(host.sgd(RATE), loss, **options)
     return model
 
@@ -52,93 +51,92 @@ def fit(model, x, y, **options):
     return model.fit(x, y, **{"batch_size": ROWS, "shuffle": False, "verbose": 0, **options})
 
 
+def reloaded(host, model, folder, ending):
+    path = str(folder / f"model{ending}")
+    model.save(path)
+    return host.keras.models.load_model(path)
+
+
+def pad_the_end(host, x):
+    """Masks the last row or step of `x`, where the host hands masks over, and returns the mask."""
+    mask = np.ones(x.shape[:-1], np.float32)
+    if not host.lacks("masks and weights"):
+        mask.flat[-1] = 0
+        x[mask == 0] = PADDING
+    return mask
+
+
 @for_cases()
-def test_arrays_with_a_last_batch_of_one(host, case):
+def test_arrays_with_a_last_batch_of_one_then_save_load_and_evaluate(host, case, tmp_path):
     y, x = case.data(rows=ROWS + 1)
     model = compiled(host, case.loss(), x)
-    whole, last = slice(ROWS), slice(ROWS, None)
-    assert_close(model.evaluate(x[whole], y[whole], verbose=0), case.oracle(y[whole], x[whole]))
     history = fit(model, x, y)
+    whole, last = slice(ROWS), slice(ROWS, None)
     assert np.isfinite(history.history["loss"][0])
     assert_trained(model, history, [objective(case.oracle, y[s], x[s]) for s in (whole, last)])
 
-
-@for_cases()
-def test_generator(host, case):
-    y, x = case.data()
-    model = compiled(host, case.loss(), x)
-    history = host.fit_generator(model, ((x, y) for _ in range(50)), steps=1)
-    assert_trained(model, history, [objective(case.oracle, y, x)])
-
-
-@for_cases()
-def test_dataset(host, case):
-    host.needs("tf.data")
-    y, x = case.data()
-    model = compiled(host, case.loss(), x)
-    dataset = tf.data.Dataset.from_tensor_slices((x, y)).batch(ROWS).repeat()
-    history = model.fit(dataset, steps_per_epoch=1, verbose=0)
-    assert_trained(model, history, [objective(case.oracle, y, x)])
+    expected = case.oracle(y[whole], x[whole].dot(model.get_weights()[0]))
+    for ending in [] if host.lacks("loading a loss class") else host.formats():
+        loaded = reloaded(host, model, tmp_path, ending)
+        assert type(loaded.loss) is case.cls
+        assert loaded.loss.get_config() == case.loss().get_config()
+    model = model if host.lacks("loading a loss class") else loaded
+    assert_close(model.evaluate(x[whole], y[whole], verbose=0), expected)
 
 
 @for_cases()
-@pytest.mark.parametrize("weighted", [False, True], ids=["mask", "mask and weights"])
-def test_masks_and_weights(host, case, weighted):
-    host.needs("masks and weights")
+def test_generator_with_a_mask_and_weights(host, case):
     y, x = case.data()
-    mask = np.ones(x.shape[:-1], np.float32)
-    mask.flat[-1] = 0
-    x[mask == 0] = PADDING
-    weights, options, given = mask, {}, None
-    if weighted:
-        given = weights = (mask.T * 0 + case.weights(x)).T
-        weights = weights * mask
-        if mask.ndim == 2 and host.old_loop:  # Its own rules for weights by step.
-            options, y = {"sample_weight_mode": "temporal"}, y[:, :, None]
+    mask = pad_the_end(host, x)
+    weights, options = np.ones_like(mask), {}
+    if not host.lacks("masks and weights"):
+        weights = (weights.T * case.weights(x)).T
+    if mask.ndim == 2 and host.old_loop:  # Its own rules for weights by step.
+        options, y = {"sample_weight_mode": "temporal"}, y[:, :, None]
 
     model = compiled(host, case.loss(), x, masking=True, **options)
-    history = fit(model, x, y, sample_weight=given)
-    assert_trained(model, history, [objective(case.oracle, y, x * mask[..., None], weights)])
+    history = host.fit_generator(model, ((x, y, weights) for _ in range(50)), steps=1)
+    assert_trained(model, history, [objective(case.oracle, y, x * mask[..., None], weights * mask)])
 
 
 @for_cases()
-def test_two_outputs_a_regularizer_and_accuracy(host, case):
+def test_dataset_with_a_mask_two_outputs_a_regularizer_and_accuracy(host, case):
     y, x = case.data()
-    source, output = build(host, x, regularizer=host.keras.regularizers.l2(0.25))
-    second = host.keras.layers.Activation("linear")(output)
-    model = host.keras.Model(source, [output, second])
+    mask = pad_the_end(host, x)
+    regularizer = host.keras.regularizers.l2(0.25)
+    source, output = build(host, x, masking=True, regularizer=regularizer, rows=ROWS)
+    model = host.keras.Model(source, [output, host.keras.layers.Activation("linear")(source)])
     metrics = [["accuracy"], ["accuracy"]] if host.keras_3 else ["accuracy"]
     model.compile(host.sgd(RATE), [case.loss(), "mse"], loss_weights=[2.0, 1.0], metrics=metrics)
+
     if y.ndim < x.ndim and host.old_loop:  # Its accuracy needs that axis, with any custom loss.
         y = y[..., None]
-    history = fit(model, x, [y, np.zeros_like(x)])
+    targets = (y, np.zeros_like(x))
+    if host.lacks("tf.data"):
+        history = fit(model, x, list(targets))
+    else:
+        dataset = tf.data.Dataset.from_tensors((x, targets)).repeat()
+        history = model.fit(dataset, steps_per_epoch=1, verbose=0)
 
     def total(kernel):
-        output = x.dot(kernel)
-        return 2 * case.oracle(y, output) + np.mean(output**2) + 0.25 * np.sum(kernel**2)
+        ours = case.oracle(y, (x * mask[..., None]).dot(kernel), mask)
+        return 2 * ours + float(np.mean(x**2)) + 0.25 * np.sum(kernel**2)
 
     assert_trained(model, history, [total])
     assert sum("acc" in name for name in history.history) == 2
 
 
 @for_cases()
-def test_mixed_precision(host, case):
+def test_mixed_precision_under_xla(host, case):
     host.needs("mixed precision")
     y, x = case.data()
     x = x.astype(np.float16).astype(np.float32)
     with host.policy("mixed_float16"):
-        model = host.keras.Model(*build(host, x))
+        model = host.keras.Model(*build(host, x, rows=ROWS))
     assert tf.as_dtype(model.output.dtype) == tf.float16
-    model.compile(host.sgd(RATE), case.loss())
+    options = {} if host.lacks("XLA in compile") else {"jit_compile": True}
+    model.compile(host.sgd(RATE), case.loss(), **options)
     assert_trained(model, fit(model, x, y), [objective(case.oracle, y, x)], tolerance=4e-3)
-
-
-@for_cases()
-def test_xla(host, case):
-    host.needs("XLA in compile")
-    y, x = case.data()
-    model = compiled(host, case.loss(), x, jit_compile=True)
-    assert_trained(model, fit(model, x, y), [objective(case.oracle, y, x)])
 
 
 @for_cases()
@@ -153,31 +151,12 @@ def test_two_replicas_with_the_same_batch_act_as_one_device(host, case):
 
 
 @for_cases()
-def test_save_and_load(host, case, tmp_path):
-    host.needs("loading a loss class")
-    y, x = case.data()
-    model = compiled(host, case.loss(), x)
-    if TF >= (2, 2):  # It saves only a loss that has been used.
-        model.evaluate(x, y, verbose=0)
-    for ending in host.formats():
-        path = str(tmp_path / f"model{ending}")
-        model.save(path)
-        loaded = host.keras.models.load_model(path)
-        assert type(loaded.loss) is case.cls
-        assert loaded.loss.get_config() == case.loss().get_config()
-    assert_close(loaded.evaluate(x, y, verbose=0), case.oracle(y, x))
-
-
-@for_cases()
 def test_function_form_trains_and_loads(host, case, tmp_path):
     y, x = case.data()
-    model = compiled(host, case.function, x)
+    model = compiled(host, case.function, x, rows=ROWS)
     assert_trained(model, fit(model, x, y), [objective(case.default_oracle, y, x)])
     if not case.function.__module__.startswith("safelosses"):
         return  # A wrapper that the tests wrote is no business of our registry.
-    learned = x.dot(model.get_weights()[0])
     for ending in filter(None, host.formats()):
-        path = str(tmp_path / f"model{ending}")
-        model.save(path)
-        loaded = host.keras.models.load_model(path)
-        assert_close(loaded.evaluate(x, y, verbose=0), case.default_oracle(y, learned))
+        loss = reloaded(host, model, tmp_path, ending).loss
+        assert host.keras.losses.get(loss) is case.function

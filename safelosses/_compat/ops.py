@@ -30,6 +30,13 @@ def compiling_with_xla() -> bool:
     return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
 
 
+def can_reuse_traces() -> bool:
+    """Whether a `tf.function` traced once serves later callers, as it does not in a TF1 graph."""
+    if TF_RELEASE < (2, 2):  # Their Keras graph passes for eager, but is run as a TF1 graph.
+        return tf.executing_eagerly()
+    return tf.compat.v1.executing_eagerly_outside_functions() and not compiling_with_xla()
+
+
 def search_sorted(rows: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """For each of `values` [B, K], how many entries of its ascending row [B, N] are smaller."""
     if not compiling_with_xla():

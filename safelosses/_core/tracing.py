@@ -1,21 +1,21 @@
-"""Runs a many-op computation as one graph when called eagerly, which is several times faster."""
+"""Traces a many-op computation once, which speeds up eager calls and the start of `fit`."""
 
 import functools
 from typing import Any, Callable, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.ops import Function
+from safelosses._compat.ops import Function, can_reuse_traces
 
 
 def as_one_graph(function: Function) -> Function:
     """Wraps `function(*tensors, **settings)`. A tensor may be None; settings are hashable.
 
-    It is traced once for each type and trailing shape, whatever the batch size.
+    Eager calls share one trace for each type and trailing shape, whatever the batch size.
     """
 
     def call(*tensors: Optional[tf.Tensor], **settings: Any) -> Any:
-        if not tf.executing_eagerly():
+        if not can_reuse_traces():
             return function(*tensors, **settings)
         graph = _trace(function, tuple(map(_spec, tensors)), tuple(settings.items()))
         return graph(*(tensor for tensor in tensors if tensor is not None))
@@ -39,4 +39,6 @@ def _spec(tensor: Optional[tf.Tensor]) -> Optional[Any]:
     if tensor is None:
         return None
     shape = tensor.shape.as_list()
-    return (None, *shape[1:])[: len(shape)], tensor.dtype
+    if shape and tf.executing_eagerly():
+        shape[0] = None
+    return tuple(shape), tensor.dtype

@@ -17,7 +17,12 @@ from safelosses._core.weights import spread
 
 StepLoss = Optional[Callable[..., tf.Tensor]]
 
-_FLAGS = ("average_across_timesteps", "average_across_batch", "sum_over_timesteps", "sum_over_batch")
+_FLAGS = (
+    "average_across_timesteps",
+    "average_across_batch",
+    "sum_over_timesteps",
+    "sum_over_batch",
+)
 _LAYOUTS = "ids [B, T] or [B, T, 1], or rows [B, T, V]"
 _SMALLEST_PROBABILITY = 1e-7  # As in Keras.
 

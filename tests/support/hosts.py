@@ -11,9 +11,6 @@ import tensorflow as tf
 TF = tuple(int(part) for part in tf.__version__.split(".")[:2])
 CPUS = ["/cpu:0", "/cpu:1"]
 
-# A skip whose reason starts like this becomes a stated limit in the support table.
-LIMIT = "limit: "
-
 
 def split_the_cpu():
     config = tf.config.experimental
@@ -55,25 +52,30 @@ class Host:
 
     def _session_backend(self):
         if self.standalone:
-            return self.keras.backend.tensorflow_backend if TF < (2, 0) else tf.compat.v1.keras.backend
+            return (
+                self.keras.backend.tensorflow_backend if TF < (2, 0) else tf.compat.v1.keras.backend
+            )
         if TF >= (2, 16):
             return importlib.import_module("tf_keras.src.backend")
         return tf.compat.v1.keras.backend
 
-    def lacks(self, feature):
-        """Whether this host cannot do `feature` with any loss."""
+    def features(self):
+        """What it can do at all, with any loss. The support table states what it cannot."""
         return {
-            "masks and weights": self.version == "2.2.4",
-            "tf.data": self.standalone,
-            "replicas": self.standalone,
-            "mixed precision": self.standalone or TF < (2, 1),
-            "XLA in compile": self.old_loop or TF < (2, 8),
-            "loading a loss class": self.version == "2.2.4" or TF < (1, 15),
-        }[feature]
+            "masks and weights": self.version != "2.2.4",
+            "tf.data": not self.standalone,
+            "replicas": not self.standalone,
+            "mixed precision": not self.standalone and TF >= (2, 1),
+            "XLA in compile": not self.old_loop and TF >= (2, 8),
+            "loading a loss class": self.version != "2.2.4" and TF >= (1, 15),
+        }
+
+    def lacks(self, feature):
+        return not self.features()[feature]
 
     def needs(self, feature):
         if self.lacks(feature):
-            pytest.skip(f"{LIMIT}{self.title}: {feature}")
+            pytest.skip(f"{self.title} lacks {feature}")
 
     def sgd(self, rate):
         optimizers = self.keras.optimizers
