@@ -5,6 +5,8 @@ change of its kernel under plain SGD is the gradient that the host really applie
 takes most of the time, so a test covers several features with one model.
 """
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 
@@ -57,6 +59,34 @@ def reloaded(host, model, folder, ending):
     return host.keras.models.load_model(path)
 
 
+@functools.lru_cache(maxsize=None)
+def square_up(host):
+    class SquareUp(host.keras.layers.Layer):
+        def call(self, similarities):
+            return similarities[:, : tf.shape(similarities)[0]]
+
+        def compute_output_shape(self, input_shape):
+            return (input_shape[0], None)
+
+    host.keras.utils.get_custom_objects()["SquareUp"] = SquareUp
+    return SquareUp
+
+
+@functools.lru_cache(maxsize=None)
+def counts_masked_rows(host):
+    """Whether the host's own losses divide by all rows, or only by the unmasked ones."""
+    x = np.float32([[1], [PADDING]])
+    model = compiled(host, host.keras.losses.MeanAbsoluteError(), x, masking=True)
+    return {0.5: True, 1: False}[model.evaluate(x, np.zeros_like(x), verbose=0)]
+
+
+def masked_oracle(host, case, mask):
+    """Independent rows are masked as the host's own losses are."""
+    if case.kind != "rows" or mask.all() or counts_masked_rows(host):
+        return case.oracle
+    return lambda *batch: case.oracle(*batch) / float(mask.mean())
+
+
 def pad_the_end(host, x):
     """Masks the last row or step of `x`, where the host hands masks over, and returns the mask."""
     mask = np.ones(x.shape[:-1], np.float32)
@@ -68,12 +98,18 @@ def pad_the_end(host, x):
 
 @for_cases()
 def test_arrays_with_a_last_batch_of_one_then_save_load_and_evaluate(host, case, tmp_path):
-    y, x = case.data(rows=ROWS + 1)
-    model = compiled(host, case.loss(), x)
+    y, x = (np.concatenate([array, array[:1]]) for array in case.data())
+    source, output = build(host, x)
+    oracle = case.oracle
+    if case.kind == "similarities":  # They are square, however many rows the batch has.
+        output = square_up(host)()(output)
+        oracle = lambda y, x, weights: case.oracle(y, x[:, : len(x)], weights)  # noqa: E731
+    model = host.keras.Model(source, output)
+    model.compile(host.sgd(RATE), case.loss())
     history = fit(model, x, y)
     whole, last = slice(ROWS), slice(ROWS, None)
     assert np.isfinite(history.history["loss"][0])
-    assert_trained(model, history, [objective(case.oracle, y[s], x[s]) for s in (whole, last)])
+    assert_trained(model, history, [objective(oracle, y[s], x[s]) for s in (whole, last)])
 
     expected = case.oracle(y[whole], x[whole].dot(model.get_weights()[0]))
     for ending in [] if host.lacks("loading a loss class") else host.formats():
@@ -96,7 +132,8 @@ def test_generator_with_a_mask_and_weights(host, case):
 
     model = compiled(host, case.loss(), x, masking=True, **options)
     history = host.fit_generator(model, ((x, y, weights) for _ in range(50)), steps=1)
-    assert_trained(model, history, [objective(case.oracle, y, x * mask[..., None], weights * mask)])
+    oracle = masked_oracle(host, case, mask)
+    assert_trained(model, history, [objective(oracle, y, x * mask[..., None], weights * mask)])
 
 
 @for_cases()
@@ -119,7 +156,7 @@ def test_dataset_with_a_mask_two_outputs_a_regularizer_and_accuracy(host, case):
         history = model.fit(dataset, steps_per_epoch=1, verbose=0)
 
     def total(kernel):
-        ours = case.oracle(y, (x * mask[..., None]).dot(kernel), mask)
+        ours = masked_oracle(host, case, mask)(y, (x * mask[..., None]).dot(kernel), mask)
         return 2 * ours + float(np.mean(x**2)) + 0.25 * np.sum(kernel**2)
 
     assert_trained(model, history, [total])
@@ -132,7 +169,8 @@ def test_mixed_precision_under_xla(host, case):
     y, x = case.data()
     x = x.astype(np.float16).astype(np.float32)
     with host.policy("mixed_float16"):
-        model = host.keras.Model(*build(host, x, rows=ROWS))
+        ends = build(host, x, rows=ROWS)
+    model = host.keras.Model(*ends)  # Outside the policy, so that no loss scale skips the step.
     assert tf.as_dtype(model.output.dtype) == tf.float16
     options = {} if host.lacks("XLA in compile") else {"jit_compile": True}
     model.compile(host.sgd(RATE), case.loss(), **options)

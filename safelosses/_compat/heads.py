@@ -13,13 +13,19 @@ def logits_behind(output: Any, activation: str) -> Optional[tf.Tensor]:
     if not isinstance(output, tf.Tensor):
         return None
     op = getattr(output, "op", None)
-    while op is not None and op.type in ("Identity", "Cast"):
+    while op is not None and op.type in ("Identity", "Cast") and op.outputs[0].dtype.is_floating:
         op = op.inputs[0].op
     if op is None:
         return None
     if op.type == activation:
         return op.inputs[0]
     return _spelled_out_softmax(op) if activation == "Softmax" else None
+
+
+def as_logits(output: Any) -> Any:
+    """`output`, or the logits behind it if it is seen to be a softmax."""
+    logits = logits_behind(output, "Softmax")
+    return output if logits is None else logits
 
 
 def _remembered_logits(output: Any, activation: str) -> Optional[tf.Tensor]:

@@ -76,7 +76,7 @@ class HostLoss(_EveryLoss):
         if _in_old_loop():
             # Finding this attribute, it would bypass `__call__` and reduce `call` by itself.
             raise AttributeError("reduction")
-        if self._reduction != "none" and replica_count() > 1:
+        if self._applied_reduction != "none" and replica_count() > 1:
             # The result is a share already. Reading a mean here, Keras 2 would divide it again.
             return "sum"
         return self._reduction
@@ -84,6 +84,10 @@ class HostLoss(_EveryLoss):
     @reduction.setter
     def reduction(self, reduction: Optional[str]) -> None:
         self._reduction = self._read_reduction(reduction)
+
+    @property
+    def _applied_reduction(self) -> str:
+        return self._reduction
 
     def _read_reduction(self, reduction: Optional[str]) -> str:
         raise NotImplementedError

@@ -6,11 +6,12 @@ import tensorflow as tf
 
 from safelosses._compat.loss import HostLoss, hand_over, keras_mask, replica_count
 from safelosses._compat.ops import without_autograph
+from safelosses._core import checks
 from safelosses._core import config as configs
 from safelosses._core.arguments import invalid
 from safelosses._core.reduction import DEFAULT, Terms, read_reduction, reduce
 from safelosses._core.tensors import as_floats, as_prediction
-from safelosses._core.weights import masked
+from safelosses._core.weights import masked, weighted_terms
 
 
 class SafeLoss(HostLoss):
@@ -19,6 +20,8 @@ class SafeLoss(HostLoss):
     # Called as `_maths(y_true, y_pred, weights, **settings)`; `weights` may be None.
     _maths: ClassVar[Callable[..., Terms]]
     _setting_names: ClassVar[Tuple[str, ...]] = ()
+    # How the loss's function reduces its terms.
+    _function_reduction: ClassVar[str] = DEFAULT
     # What a config that Addons wrote means by leaving a setting out.
     _addons_defaults: ClassVar[Dict[str, Any]] = {}
     # Whether Addons wrote reduction "none" for this loss although it returned the mean.
@@ -33,26 +36,27 @@ class SafeLoss(HostLoss):
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         """The reduced loss, in float32 or float64. On a replica, that replica's share of it."""
         like = as_prediction(y_pred)
+        reduction = self._applied_reduction
         weights = factor = None
         if sample_weight is not None:
             weights = as_floats(sample_weight, "sample_weight", like.dtype)
-            if weights.shape.ndims == 0 and self._reduction != "mean_with_sample_weight":
+            if weights.shape.ndims == 0 and reduction != "mean_with_sample_weight":
                 weights, factor = None, weights
         mask = keras_mask(y_pred)
         weights = masked(weights, mask, like)
 
         if type(self).call is SafeLoss.call:
-            loss = self._reduce(self._terms(y_true, y_pred, weights, mask), self._reduction)
+            loss = self._reduce(self._terms(y_true, y_pred, weights, mask), reduction)
         else:
-            loss = reduce(self._overridden_terms(y_true, y_pred, weights), self._reduction)
+            loss = reduce(self._overridden_terms(y_true, y_pred, weights, mask), reduction)
         if factor is not None:
             loss *= factor
-        return loss if self._reduction == "none" else self._share(loss)
+        return loss if reduction == "none" else self._share(loss)
 
     @without_autograph
     def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:
         """What the loss's function returns. A subclass may override it, as in Keras."""
-        return self._reduce(self._terms(y_true, y_pred, None, None), DEFAULT)
+        return self._reduce(self._terms(y_true, y_pred, None, None), self._function_reduction)
 
     def get_config(self) -> Dict[str, Any]:
         settings = {key: configs.encode(getattr(self, key)) for key in self._setting_names}
@@ -87,21 +91,23 @@ class SafeLoss(HostLoss):
         """The unreduced loss. `weights` has the mask folded in already."""
         return type(self)._maths(y_true, y_pred, weights, **self._settings())
 
-    def _overridden_terms(self, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor]) -> Terms:
-        if weights is not None:
-            raise ValueError(
-                f"{type(self).__name__} overrides `call`, which sees no weights or masks, and "
-                "this loss cannot apply them afterwards. Override `__call__` instead."
-            )
+    def _overridden_terms(
+        self, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor], mask: Optional[tf.Tensor]
+    ) -> Terms:
+        """The same, for a subclass that has its own `call`."""
         values = tf.cast(self.call(y_true, y_pred), as_prediction(y_pred).dtype)
-        size = tf.cast(tf.size(values), values.dtype)
-        return Terms(values, size, size)
+        if weights is not None and values.shape.ndims == 0:
+            expected = f"all ones, and nothing masked, as {type(self).__name__}.call gives a scalar"
+            all_ones = tf.reduce_all(tf.equal(weights, 1))
+            values = checks.require(values, all_ones, "sample_weight", expected, weights)
+            weights = mask = None
+        return weighted_terms(values, weights, mask)
 
     def _reduce(self, terms: Terms, reduction: str) -> tf.Tensor:
         return reduce(terms, reduction)
 
     def _share(self, loss: tf.Tensor) -> tf.Tensor:
         """The part of the global loss that is this replica's: the parts add up to it."""
-        if self._reduction != "sum" and replica_count() > 1:
+        if self._applied_reduction != "sum" and replica_count() > 1:
             loss /= replica_count()
         return hand_over(loss)

@@ -1,6 +1,6 @@
 """Checks on tensors: while tracing where that is possible, otherwise as the step runs."""
 
-from typing import List, Optional
+from typing import Any, List, Optional
 
 import tensorflow as tf
 
@@ -13,18 +13,23 @@ def static_shape(tensor: tf.Tensor) -> Optional[List[Optional[int]]]:
     return None if tensor.shape.ndims is None else tensor.shape.as_list()
 
 
+def last_size(tensor: tf.Tensor) -> Optional[int]:
+    """The size of the last axis, if that is known while tracing."""
+    return (static_shape(tensor) or [None])[-1]
+
+
 def shape_error(name: str, expected: str, tensor: tf.Tensor) -> ValueError:
     return ValueError(invalid(name, expected, f"shape {static_shape(tensor)}"))
 
 
 def require(
-    tensor: tf.Tensor, holds: tf.Tensor, name: str, expected: str, received: tf.Tensor
+    tensor: tf.Tensor, holds: tf.Tensor, name: str, expected: str, *received: Any
 ) -> tf.Tensor:
     """`tensor`, which raises `InvalidArgumentError` when used unless `holds`."""
     if compiling_with_xla():
         return tensor  # It would drop the assertion, and log that it did.
     message = f"`{name}` must be {expected}, but got"
-    assertion = tf.raw_ops.Assert(condition=holds, data=[message, received], summarize=16)
+    assertion = tf.raw_ops.Assert(condition=holds, data=[message, *received], summarize=16)
     with tf.control_dependencies([] if assertion is None else [assertion]):
         return tf.identity(tensor)
 
@@ -37,6 +42,18 @@ def require_all(tensor: tf.Tensor, valid: tf.Tensor, name: str, expected: str) -
     places = where(tf.logical_not(tf.reshape(valid, [-1])))[:8, 0]
     offenders = tf.gather(tf.reshape(tf.stop_gradient(tensor), [-1]), places)
     return require(tensor, tf.equal(tf.size(places), 0), name, expected, offenders)
+
+
+def require_range(
+    tensor: tf.Tensor, low: float, high: float, name: str, expected: str
+) -> tf.Tensor:
+    """`tensor`, which raises when used if an entry lies outside the range. NaN passes."""
+    if compiling_with_xla():
+        return tensor
+    values = tf.stop_gradient(tensor)
+    least, most = tf.reduce_min(values), tf.reduce_max(values)
+    outside = (least < low) | (most > high)
+    return require(tensor, ~outside, name, expected, "values from", least, "to", most)
 
 
 def require_rank(tensor: tf.Tensor, rank: int, name: str, expected: str) -> tf.Tensor:
@@ -76,3 +93,23 @@ def require_square(matrix: tf.Tensor, like: tf.Tensor, name: str, expected: str)
     size = tf.shape(like)[0]
     square = tf.reduce_all(tf.equal(tf.shape(matrix), size))
     return tf.reshape(require(matrix, square, name, expected, tf.shape(matrix)), [size, size])
+
+
+def require_last_size(tensor: tf.Tensor, size: int, name: str, expected: str) -> tf.Tensor:
+    """`tensor`, whose last axis must have this size."""
+    if last_size(tensor) == size:
+        return tensor
+    if last_size(tensor) is not None or tensor.shape.ndims == 0:
+        raise shape_error(name, expected, tensor)
+    shape = tf.shape(tensor)
+    tensor = require(tensor, tf.equal(shape[-1], size), name, expected, shape)
+    return tf.reshape(tensor, tf.concat([shape[:-1], [size]], 0))
+
+
+def require_broadcast(tensor: tf.Tensor, like: tf.Tensor, name: str) -> tf.Tensor:
+    """`tensor`, which must broadcast against `like`."""
+    expected = f"of a shape that broadcasts against predictions of shape {static_shape(like)}"
+    sizes = zip(reversed(static_shape(tensor) or []), reversed(static_shape(like) or []))
+    if any(a != b and not {a, b} & {1, None} for a, b in sizes):
+        raise ValueError("Incompatible shapes: " + str(shape_error(name, expected, tensor)))
+    return tensor  # What is unknown yet, the arithmetic itself refuses.

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from safelosses._compat.ops import compiling_with_xla, where
 from safelosses._core import checks
-from safelosses._core.tensors import as_tensor
+from safelosses._core.tensors import as_numbers, as_tensor, with_rank_of
 
 # The id from which on a float type no longer holds every whole number.
 _EXACT_UP_TO = {tf.bfloat16: 2**8, tf.float16: 2**11, tf.float32: 2**24}
@@ -44,7 +44,7 @@ def by_layout(
 
     If the width is unknown both are traced, and XLA compiles both: each must accept any width.
     """
-    width = rows.shape.as_list()[-1]
+    width = checks.last_size(rows)
     if width is None:
         return tf.cond(tf.equal(tf.shape(rows)[-1], 1), if_ids, if_rows)
     return if_ids() if width == 1 else if_rows()
@@ -55,7 +55,7 @@ def require_ids_or_classes(
 ) -> tf.Tensor:
     """The result of `as_rows`, which must hold one id a row or one entry a class."""
     expected = f"{expected} to match predictions of shape {checks.static_shape(y_pred)}"
-    width, classes = rows.shape.as_list()[-1], y_pred.shape.as_list()[-1]
+    width, classes = checks.last_size(rows), checks.last_size(y_pred)
     if width == 1 or (width == classes and width is not None):
         return rows
     if width is not None and classes is not None:
@@ -63,6 +63,32 @@ def require_ids_or_classes(
     width = tf.shape(rows)[-1]
     fits = tf.equal(width, 1) | tf.equal(width, tf.shape(y_pred)[-1])
     return checks.require(rows, fits, name, expected, tf.shape(rows))
+
+
+def as_class_rows(y_true: Any, y_pred: tf.Tensor, name: str = "y_true") -> tf.Tensor:
+    """Targets from 0 to 1 for each class of `y_pred` [..., C]. Class ids become one-hot."""
+    layouts = "class ids, or rows with an entry for each class,"
+    rows = checks.require_broadcast(with_rank_of(as_numbers(y_true, name), y_pred), y_pred, name)
+    if checks.last_size(y_pred) != 1:
+        rows = require_ids_or_classes(rows, y_pred, name, layouts)
+    elif checks.last_size(rows) not in (1, None):
+        raise checks.shape_error(name, "one target a row, as `y_pred` has one output", rows)
+    classes = tf.shape(y_pred)[-1]
+
+    def as_given() -> tf.Tensor:
+        return checks.require_range(tf.cast(rows, y_pred.dtype), 0, 1, name, "from 0 to 1")
+
+    def one_hot() -> tf.Tensor:
+        return tf.one_hot(class_ids(rows[..., 0], classes, name), classes, dtype=y_pred.dtype)
+
+    sizes = checks.last_size(rows), checks.last_size(y_pred)
+    if y_pred.shape.ndims == 0 or sizes[1] == 1 or sizes[0] not in (1, None):
+        return as_given()
+    if None not in sizes:
+        return one_hot()
+    holds_ids = tf.equal(tf.shape(rows)[-1], 1) & (classes > 1)
+    # XLA wants both branches to agree in shape, whichever is taken.
+    return tf.cond(holds_ids, one_hot, lambda: as_given() + tf.zeros([classes], y_pred.dtype))
 
 
 def widen(targets: tf.Tensor) -> tf.Tensor:

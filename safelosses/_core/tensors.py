@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from safelosses._compat.hosts import reject_other_backends
 from safelosses._core.arguments import invalid
+from safelosses._core.checks import shape_error, static_shape
 
 
 def as_tensor(value: Any, name: str) -> tf.Tensor:
@@ -33,11 +34,15 @@ def float_type(value: Any, name: str = "y_pred") -> tf.DType:
     return dtype if dtype.is_floating else tf.float32
 
 
-def as_floats(value: Any, name: str, dtype: tf.DType) -> tf.Tensor:
+def as_numbers(value: Any, name: str) -> tf.Tensor:
     tensor = as_tensor(value, name)
     if tensor.dtype == tf.string or tensor.dtype.is_complex:
         raise TypeError(invalid(name, "real numbers", f"type {tensor.dtype.name}"))
-    return tf.cast(tensor, dtype)
+    return tensor
+
+
+def as_floats(value: Any, name: str, dtype: tf.DType) -> tf.Tensor:
+    return tf.cast(as_numbers(value, name), dtype)
 
 
 def as_prediction(value: Any, name: str = "y_pred") -> tf.Tensor:
@@ -49,3 +54,23 @@ def as_prediction(value: Any, name: str = "y_pred") -> tf.Tensor:
 def in_type_of(prediction: Any, result: tf.Tensor) -> tf.Tensor:
     """Functions answer in the type of their prediction."""
     return tf.cast(result, float_type(prediction))
+
+
+def with_rank_of(tensor: tf.Tensor, like: tf.Tensor, name: str = "y_true") -> tf.Tensor:
+    """Adds or drops trailing axes of size 1, so that broadcasting starts from the batch axis."""
+    shape, rank = static_shape(tensor), like.shape.ndims
+    if shape is not None and rank is not None:
+        if any(size not in (1, None) for size in shape[rank:]):
+            raise shape_error(
+                name, f"no wider than predictions of shape {static_shape(like)}", tensor
+            )
+        # The old training loop's placeholders, with no size known, may claim an axis too many.
+        if len(shape) == rank and (rank < 2 or any(shape)):
+            return tensor
+    axes = tf.rank(like) if rank is None else rank
+    sizes = tf.concat([tf.shape(tensor), tf.ones([axes], tf.int32)], 0)[:axes]
+    # `maximum` keeps the graph optimiser from believing such a claim, and dropping the reshape.
+    result = tf.reshape(tensor, tf.maximum(sizes, 0))
+    if shape is not None and rank is not None:
+        result.set_shape((shape + [1] * rank)[:rank])
+    return result

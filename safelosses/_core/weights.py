@@ -4,41 +4,34 @@ from typing import Any, Optional
 
 import tensorflow as tf
 
+from safelosses._compat.loss import MASK_SHRINKS_DIVISOR
 from safelosses._core import checks
-from safelosses._core.tensors import as_floats
+from safelosses._core.reduction import Terms
+from safelosses._core.tensors import as_floats, with_rank_of
 
 
-def with_rank_of(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    """Adds or drops trailing axes of size 1, so that broadcasting starts from the batch axis."""
-    shape, rank = checks.static_shape(tensor), like.shape.ndims
-    if shape is not None and len(shape) == rank:
-        return tensor
-    rank = tf.rank(like) if rank is None else rank
-    result = tf.reshape(tensor, tf.concat([tf.shape(tensor), tf.ones([rank], tf.int32)], 0)[:rank])
-    if shape is not None and like.shape.ndims is not None:
-        result.set_shape((shape + [1] * rank)[:rank])
-    return result
-
-
-def spread(weights: Any, like: tf.Tensor, axes: int, name: str = "sample_weight") -> tf.Tensor:
-    """One weight for each position on the first `axes` axes of `like`, in its type."""
+def spread(
+    weights: Any, like: tf.Tensor, axes: Optional[int] = None, name: str = "sample_weight"
+) -> tf.Tensor:
+    """One weight for each position on the axes `[:axes]` of `like`, in its type."""
     weights = as_floats(weights, name, like.dtype)
-    wanted = like.shape.as_list()[:axes]
-    expected = f"a scalar, or shaped as the start of {wanted}"
-    shape = checks.static_shape(weights)
-    if shape is not None:
+    shape, wanted = checks.static_shape(weights), checks.static_shape(like)
+    wanted = wanted and wanted[:axes]
+    expected = f"a scalar, or shaped as the start of {wanted or 'the loss'}"
+    if shape is not None and wanted is not None:
         for size, goal in zip(shape, wanted + [1] * len(shape)):
             if size not in (1, None, goal) and goal is not None:
                 raise checks.shape_error(name, expected, weights)
         if shape == wanted and None not in shape:
             return weights
 
-    given, goal = tf.shape(weights), tf.shape(like)[:axes]
-    sizes = tf.concat([given, tf.ones([axes], tf.int32)], 0)[:axes]
-    fits = tf.reduce_all(tf.equal(sizes, 1) | tf.equal(sizes, goal))
-    fits &= tf.equal(tf.reduce_prod(sizes), tf.size(weights))
-    weights = checks.require(weights, fits, name, expected, given)
-    weights = tf.broadcast_to(tf.reshape(weights, sizes), goal)
+    given, target = tf.shape(weights), tf.shape(like)[:axes]
+    if shape != []:
+        sizes = tf.concat([given, tf.ones_like(target)], 0)[: tf.size(target)]
+        fits = tf.reduce_all(tf.equal(sizes, 1) | tf.equal(sizes, target))
+        fits &= tf.equal(tf.reduce_prod(sizes), tf.size(weights))
+        weights = tf.reshape(checks.require(weights, fits, name, expected, given), sizes)
+    weights = tf.broadcast_to(weights, target)
     weights.set_shape(wanted)
     return weights
 
@@ -52,4 +45,18 @@ def masked(
     mask = tf.cast(mask, y_pred.dtype)
     if weights is None:
         return mask
-    return tf.math.multiply_no_nan(with_rank_of(weights, y_pred), with_rank_of(mask, y_pred))
+    weights = with_rank_of(weights, y_pred, "sample_weight")
+    return tf.math.multiply_no_nan(weights, with_rank_of(mask, y_pred, "mask"))
+
+
+def weighted_terms(
+    values: tf.Tensor, weights: Optional[tf.Tensor], mask: Optional[tf.Tensor]
+) -> Terms:
+    """Weighs independent terms as the hosts' own losses do. `weights` includes the mask."""
+    size = tf.cast(tf.size(values), values.dtype)
+    if weights is None:
+        return Terms(values, size, size)
+    weights = spread(weights, values)
+    if mask is not None and MASK_SHRINKS_DIVISOR:
+        size = tf.reduce_sum(spread(mask, values, name="mask"))
+    return Terms(tf.math.multiply_no_nan(values, weights), size, tf.reduce_sum(weights))

@@ -12,7 +12,7 @@ from safelosses._core import arguments, checks, targets
 from safelosses._core.base import SafeLoss
 from safelosses._core.reduction import DEFAULT, MEANS, Terms, reduce
 from safelosses._core.softmax import cross_entropy_with_ids, cross_entropy_with_rows
-from safelosses._core.tensors import as_floats, as_prediction, in_type_of
+from safelosses._core.tensors import as_floats, as_numbers, as_prediction, in_type_of
 from safelosses._core.weights import spread
 
 StepLoss = Optional[Callable[..., tf.Tensor]]
@@ -32,9 +32,7 @@ def sequence_terms(
 ) -> Terms:
     """Each step's weighted loss [B, T], and what its sum over `axes` is divided by."""
     logits = checks.require_rank(as_prediction(y_pred, "logits"), 3, "logits", "[B, T, V]")
-    rows = targets.as_rows(y_true, logits, "targets", _LAYOUTS)
-    if rows.dtype == tf.string:
-        raise TypeError(arguments.invalid("targets", "numbers", "strings"))
+    rows = targets.as_rows(as_numbers(y_true, "targets"), logits, "targets", _LAYOUTS)
     weights = spread(1 if weights is None else weights, logits, axes=2, name="weights")
     live = tf.not_equal(weights, 0)
     rows = targets.blank(rows, live[:, :, None])

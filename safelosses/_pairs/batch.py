@@ -40,18 +40,21 @@ class Batch:
 
     def shared_labels(self, anchors: tf.Tensor) -> tf.Tensor:
         """[anchors, B]: how many labels two rows have in common, as floats."""
-        labels = tf.cast(self.labels, tf.float32)
         return targets.by_layout(
             self.labels,
             lambda: tf.cast(self._same_id(anchors), tf.float32),
-            lambda: tf.matmul(tf.gather(labels, anchors), labels, transpose_b=True),
+            lambda: self._overlap(anchors),
+        )
+
+    def matches(self, anchors: tf.Tensor) -> tf.Tensor:
+        """[anchors, B]: whether two rows have a label in common."""
+        return targets.by_layout(
+            self.labels, lambda: self._same_id(anchors), lambda: self._overlap(anchors) > 0
         )
 
     def pairs(self, anchors: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
         """Two masks [anchors, B]: each anchor's positives and its negatives. It is neither."""
-        same = targets.by_layout(
-            self.labels, lambda: self._same_id(anchors), lambda: self.shared_labels(anchors) > 0
-        )
+        same = self.matches(anchors)
         other = tf.not_equal(anchors[:, None], self.rows)
         if self.live is not None:
             other &= tf.gather(self.live, anchors)[:, None] & self.live
@@ -82,6 +85,10 @@ class Batch:
     def _same_id(self, anchors: tf.Tensor) -> tf.Tensor:
         ids = self.labels[:, 0]
         return tf.equal(tf.gather(ids, anchors)[:, None], ids)
+
+    def _overlap(self, anchors: tf.Tensor) -> tf.Tensor:
+        rows = tf.cast(self.labels, tf.float32)
+        return tf.matmul(tf.gather(rows, anchors), rows, transpose_b=True)
 
 
 def _comparable(labels: tf.Tensor, live: Optional[tf.Tensor]) -> tf.Tensor:

@@ -21,11 +21,12 @@ def over_pairs(
     y_pred: Any,
     weights: Optional[tf.Tensor],
     margin: Any,
-    distance_metric: Metric,
+    distance_metric: Metric = "L2",
+    names: Tuple[str, str] = ("y_true", "y_pred"),
     **settings: bool,
 ) -> Terms:
     """Evaluates `per_anchor` on raw labels and embeddings."""
-    labels, embeddings, weights = read_batch(y_true, y_pred, weights)
+    labels, embeddings, weights = read_batch(y_true, y_pred, weights, names)
     margin = as_floats(arguments.number("margin", margin), "margin", embeddings.dtype)
     settings = {name: arguments.flag(name, value) for name, value in settings.items()}
     metric = read_metric(distance_metric)

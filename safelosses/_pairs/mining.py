@@ -11,26 +11,27 @@ NOBODY = -1
 _FEW_POSITIVES = 8
 
 
-def _far(scores: tf.Tensor) -> tf.Tensor:
+def far(scores: tf.Tensor) -> tf.Tensor:
+    """Stands in for infinity, and leaves differences finite."""
     return tf.constant(scores.dtype.max / 4, scores.dtype)
 
 
 def farthest(scores: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
     """[anchors]: the allowed column with the highest score, or NOBODY."""
-    column = tf.argmax(where(allowed, scores, -_far(scores)), 1, output_type=tf.int32)
+    column = tf.argmax(where(allowed, scores, -far(scores)), 1, output_type=tf.int32)
     return where(tf.reduce_any(allowed, 1), column, NOBODY)
 
 
 def nearest(scores: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
     """[anchors]: the allowed column with the lowest score, or NOBODY."""
-    column = tf.argmin(where(allowed, scores, _far(scores)), 1, output_type=tf.int32)
+    column = tf.argmin(where(allowed, scores, far(scores)), 1, output_type=tf.int32)
     return where(tf.reduce_any(allowed, 1), column, NOBODY)
 
 
 def semihard_negatives(scores: tf.Tensor, negative: tf.Tensor, positives: tf.Tensor) -> tf.Tensor:
     """[anchors, K]: for each of `positives`, the nearest negative beyond it, or the farthest."""
     to_positives = take(scores, positives)
-    to_negatives = where(negative, scores, -_far(scores))  # The rest are beyond nothing.
+    to_negatives = where(negative, scores, -far(scores))  # The rest are beyond nothing.
 
     def by_scanning() -> tf.Tensor:
         # The smallest step outwards has the most negative reciprocal; a tie gives +inf.

@@ -62,7 +62,7 @@ class PointSpace:
     def measure(self, columns: tf.Tensor) -> tf.Tensor:
         """[B, K]: the distances from every row to a few others, from their differences."""
         squares = tf.square(self.source[:, None] - rows_of(self.source, columns))
-        return self._from_squared(tf.reduce_sum(squares, 2))
+        return self.distances(tf.reduce_sum(squares, 2))
 
     def look_up(
         self, source: tf.Tensor, anchors: tf.Tensor, columns: tf.Tensor, scores: tf.Tensor
@@ -72,15 +72,20 @@ class PointSpace:
         def gradient(source: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
             return self.gram.pull_chosen(source, upstream, anchors, columns)
 
-        return self._from_squared(with_gradient(take(scores, columns), source, gradient))
+        return self.distances(with_gradient(take(scores, columns), source, gradient))
+
+    def all_scores(self) -> tf.Tensor:
+        """[B, B]: the scores of every anchor, with a gradient."""
+        scores = self.scores(tf.range(tf.shape(self.source)[0]))
+        return with_gradient(scores, self.source, self.gram.pull)
 
     def matrix(self) -> tf.Tensor:
         """[B, B]: every distance."""
-        squared = self.scores(tf.range(tf.shape(self.source)[0]))
-        symmetric = tf.maximum(squared, tf.transpose(squared))
-        return self._from_squared(with_gradient(symmetric, self.source, self.gram.pull))
+        scores = self.all_scores()
+        return self.distances(scores / 2 + tf.transpose(scores) / 2)  # Symmetric to the last bit.
 
-    def _from_squared(self, squared: tf.Tensor) -> tf.Tensor:
+    def distances(self, squared: tf.Tensor) -> tf.Tensor:
+        """The distances that scores stand for."""
         if self._metric == "angular":
             return squared / 2  # Between unit vectors, that is 1 - cosine.
         if self._metric == "squared-L2":

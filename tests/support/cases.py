@@ -34,6 +34,11 @@ class Case:
         y_true, y_pred = self._draw(np.random.RandomState(seed), rows)
         return y_true, y_pred.astype(np.float32)
 
+    def subset(self, y_true, y_pred, rows):
+        """The batch that has only these rows."""
+        y_pred = y_pred[rows]
+        return y_true[rows], y_pred[:, rows] if self.kind == "similarities" else y_pred
+
     def weights(self, y_pred):
         """Uneven weights for the rows, with the second one dead."""
         return np.resize(np.float32([2, 0, 1, 0.5, 1, 3]), len(y_pred))
@@ -52,25 +57,60 @@ def sequence_loss_for_compile(y_true, y_pred):
     return safelosses.sequence_loss(y_pred, y_true, None)
 
 
+def similarities(random, rows):
+    return random.permutation(rows) % 4, random.normal(size=(rows, rows))
+
+
+def multilabel_similarities(random, rows):
+    labels = np.eye(4)[random.permutation(rows) % 4] + (random.rand(rows, 4) < 0.3)
+    return np.minimum(labels, 1).astype(np.int64), random.normal(size=(rows, rows))
+
+
+def class_probabilities(random, rows):
+    return random.permutation(rows) % 3, 0.1 + 0.7 * random.dirichlet(np.ones(3), rows)
+
+
+def class_logits(random, rows):
+    return random.randint(3, size=rows), random.normal(size=(rows, 3))
+
+
+def pair_distances(random, rows):
+    return random.permutation(rows) % 2, random.uniform(0.1, 2, size=(rows, 1))
+
+
+def quantiles(random, rows):
+    return random.normal(size=rows).astype(np.float16).astype(np.float32), random.randn(rows, 3)
+
+
+def boxes(random, rows):
+    corners = np.tile(random.uniform(0, 1, size=(2, rows, 2)), 2)
+    corners[..., 2:] += random.uniform(0.3, 1, size=(2, rows, 2))
+    return corners[0].astype(np.float16).astype(np.float32), corners[1]
+
+
+s, o = safelosses, oracles
+# The kinds: "pairs" and "similarities" compare rows, "batch" has no rows, "rows" are
+# independent, and "steps" are those of sequences.
+# fmt: off
 CASES = [
-    Case(
-        safelosses.TripletHardLoss,
-        safelosses.triplet_hard_loss,
-        oracles.triplet_hard,
-        embeddings,
-        "batch",
-        margin=0.7,
-    ),
-    Case(
-        safelosses.TripletSemiHardLoss,
-        safelosses.triplet_semihard_loss,
-        oracles.triplet_semihard,
-        embeddings,
-        "batch",
-        margin=1.5,
-    ),
-    Case(safelosses.SequenceLoss, sequence_loss_for_compile, oracles.sequence, sequences, "steps"),
+    Case(s.TripletHardLoss, s.triplet_hard_loss, o.triplet_hard, embeddings, "pairs", margin=0.7),
+    Case(s.TripletSemiHardLoss, s.triplet_semihard_loss, o.triplet_semihard, embeddings, "pairs",
+         margin=1.5),
+    Case(s.LiftedStructLoss, s.lifted_struct_loss, o.lifted, embeddings, "pairs", margin=0.5),
+    Case(s.NpairsLoss, s.npairs_loss, o.npairs, similarities, "similarities"),
+    Case(s.NpairsMultilabelLoss, s.npairs_multilabel_loss, o.npairs_multilabel,
+         multilabel_similarities, "similarities"),
+    Case(s.WeightedKappaLoss, s.weighted_kappa_loss, o.kappa, class_probabilities, "batch",
+         num_classes=3, weightage="linear"),
+    Case(s.SequenceLoss, sequence_loss_for_compile, o.sequence, sequences, "steps"),
+    Case(s.ContrastiveLoss, s.contrastive_loss, o.contrastive, pair_distances, "rows", margin=1.5),
+    Case(s.PinballLoss, s.pinball_loss, o.pinball, quantiles, "rows", tau=[0.1, 0.5, 0.9]),
+    Case(s.SigmoidFocalCrossEntropy, s.sigmoid_focal_crossentropy, o.focal, class_probabilities,
+         "rows", alpha=0.6, gamma=1.5),
+    Case(s.GIoULoss, s.giou_loss, o.giou, boxes, "rows", mode="iou"),
+    Case(s.SparsemaxLoss, s.sparsemax_loss_from_logits, o.sparsemax_loss, class_logits, "rows"),
 ]
+# fmt: on
 
 
 def for_cases(*kinds):

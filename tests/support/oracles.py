@@ -79,3 +79,106 @@ def sequence_steps(targets, logits, weights=None):
 def sequence(targets, logits, weights=None):
     steps, weights = sequence_steps(targets, logits, weights)
     return steps.sum() / max(np.count_nonzero(weights), 1)
+
+
+def lifted(labels, rows, weights=None, margin=1.0):
+    d = distances(rows)
+    listed = {a: rest for a, *rest in anchors(labels, weights)}
+    terms = []
+    for a, (weight, positives, _) in listed.items():
+        for p in positives:
+            pushes = [margin - d[row, n] for row in (a, p) for n in listed[row][2]]
+            if pushes:
+                terms.append(weight * max(np.logaddexp.reduce(pushes) + d[a, p], 0) ** 2 / 2)
+    return mean(terms)
+
+
+def npairs(labels, similarities, weights=None, counted=False):
+    listed = list(anchors(labels, weights))
+    live = [a for a, *_ in listed]
+    terms = []
+    for a, weight, *_ in listed:
+        target = np.array([shared_labels(labels[a], labels[b]) for b in live])
+        target = target if counted else np.minimum(target, 1)
+        if target.any():
+            logits = np.asarray(similarities, np.float64)[a, live]
+            terms.append(weight * target.dot(np.logaddexp.reduce(logits) - logits) / target.sum())
+    return mean(terms)
+
+
+def npairs_multilabel(labels, similarities, weights=None):
+    return npairs(labels, similarities, weights, counted=True)
+
+
+def one_hot(label, classes):
+    if np.size(label) == classes:
+        return np.asarray(label, np.float64).reshape(classes)
+    return np.eye(classes)[int(np.asarray(label).item())]
+
+
+def kappa(labels, predictions, weights=None, num_classes=3, weightage="quadratic", epsilon=1e-6):
+    weights = np.ones(len(labels)) if weights is None else weights
+    confusion = np.zeros((num_classes, num_classes))
+    for label, prediction, weight in zip(labels, predictions, weights):
+        confusion += weight * np.outer(one_hot(label, num_classes), prediction)
+    counts = sum(w * one_hot(label, num_classes) for label, w in zip(labels, weights))
+    by_chance = np.outer(counts, confusion.sum(0)) / counts.sum()
+    apart = np.abs(np.subtract.outer(range(num_classes), range(num_classes)))
+    penalty = apart**2 if weightage == "quadratic" else apart
+    return np.log(np.sum(penalty * confusion) / np.sum(penalty * by_chance) + epsilon)
+
+
+def by_row(row_loss):
+    """The weighted mean over rows of a loss that is written for one row."""
+
+    def oracle(y_true, y_pred, weights=None, **settings):
+        weights = np.ones(len(y_pred)) if weights is None else weights
+        rows = zip(np.asarray(y_true, np.float64), np.asarray(y_pred, np.float64), weights)
+        return mean([w * row_loss(true, pred, **settings) if w else 0 for true, pred, w in rows])
+
+    return oracle
+
+
+@by_row
+def contrastive(similar, d, margin=1.0):
+    return np.mean(similar * d**2 + (1 - similar) * np.maximum(margin - d, 0) ** 2)
+
+
+@by_row
+def pinball(target, estimates, tau=0.5):
+    tau = np.asarray(tau)
+    return np.mean(np.maximum(tau * (target - estimates), (1 - tau) * (estimates - target)))
+
+
+@by_row
+def focal(label, scores, alpha=0.25, gamma=2.0, from_logits=False):
+    total = 0
+    for y, score in zip(one_hot(label, len(scores)), scores):
+        p = 1 / (1 + np.exp(-score)) if from_logits else score
+        entropy = -y * np.log(p) - (1 - y) * np.log(1 - p)
+        weight = y * alpha + (1 - y) * (1 - alpha) if alpha else 1
+        total += weight * (1 - y * p - (1 - y) * (1 - p)) ** (gamma or 0) * entropy
+    return total
+
+
+@by_row
+def giou(a, b, mode="giou"):
+    (low_a, high_a), (low_b, high_b) = (np.sort(box.reshape(2, 2), 0) for box in (a, b))
+    inside = np.prod(np.maximum(np.minimum(high_a, high_b) - np.maximum(low_a, low_b), 0))
+    hull = np.prod(np.maximum(high_a, high_b) - np.minimum(low_a, low_b))
+    union = np.prod(high_a - low_a) + np.prod(high_b - low_b) - inside
+    return 1 - inside / union + (mode == "giou") * (hull - union) / hull
+
+
+def sparsemax(logits):
+    """Drops the smallest logits until the rest, shifted to sum to 1, are all positive."""
+    kept = sorted(logits)
+    while kept[0] - (sum(kept) - 1) / len(kept) <= 0:
+        kept.pop(0)
+    return np.maximum(np.asarray(logits) - (sum(kept) - 1) / len(kept), 0)
+
+
+@by_row
+def sparsemax_loss(label, z):
+    q, p = one_hot(label, len(z)), sparsemax(z)
+    return np.sum((q - z) ** 2) / 2 - np.sum((p - z) ** 2) / 2
