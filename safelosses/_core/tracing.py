@@ -11,7 +11,7 @@ from safelosses._compat.ops import Function, can_reuse_traces
 def as_one_graph(function: Function) -> Function:
     """Wraps `function(*tensors, **settings)`. A tensor may be None; settings are hashable.
 
-    Eager calls share one trace for each type and trailing shape, whatever the batch size.
+    Eager calls share one trace for each type and rank, whatever the sizes.
     """
 
     def call(*tensors: Optional[tf.Tensor], **settings: Any) -> Any:
@@ -39,6 +39,6 @@ def _spec(tensor: Optional[tf.Tensor]) -> Optional[Any]:
     if tensor is None:
         return None
     shape = tensor.shape.as_list()
-    if shape and tf.executing_eagerly():
-        shape[0] = None
+    if shape and tf.executing_eagerly():  # A width of 1 tells ids from rows, so it stays known.
+        shape = [None, *(1 if size == 1 else None for size in shape[1:])]
     return tuple(shape), tensor.dtype

@@ -113,7 +113,8 @@ CASES = [
 # fmt: on
 
 
-def for_cases(*kinds):
-    """Runs a test on every case, or on those of the given kinds."""
-    chosen = [case for case in CASES if not kinds or case.kind in kinds]
+def for_cases(*wanted, but=()):
+    """Runs a test on every case, or on those of the given kinds or class names."""
+    chosen = [case for case in CASES if not wanted or {case.kind, str(case)} & set(wanted)]
+    chosen = [case for case in chosen if str(case) not in but]
     return pytest.mark.parametrize("case", chosen, ids=str)

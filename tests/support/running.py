@@ -28,6 +28,18 @@ def xla(function):
     return tf.function(function, autograph=False, **{option: True})
 
 
+def gradient_of(function, point):
+    """`function(point)` and the gradient of its sum, as tensors. A missing gradient raises."""
+    point = tf.convert_to_tensor(point)
+    if not tf.executing_eagerly():
+        value = function(point)
+        return value, tf.convert_to_tensor(tf.gradients(value, point)[0])
+    with tf.GradientTape() as tape:
+        tape.watch(point)
+        value = function(point)
+    return value, tf.convert_to_tensor(tape.gradient(value, point))
+
+
 def value_and_gradient(loss, y_true, y_pred, *rest, mode="default"):
     """`loss(y_true, y_pred, *rest)`, and the gradient of its sum for `y_pred`.
 
@@ -35,14 +47,7 @@ def value_and_gradient(loss, y_true, y_pred, *rest, mode="default"):
     """
 
     def step(y_true, y_pred, *rest):
-        y_pred = tf.convert_to_tensor(y_pred)
-        if not tf.executing_eagerly():
-            value = loss(y_true, y_pred, *rest)
-            return value, tf.convert_to_tensor(tf.gradients(value, y_pred)[0])
-        with tf.GradientTape() as tape:
-            tape.watch(y_pred)
-            value = loss(y_true, y_pred, *rest)
-        return value, tf.convert_to_tensor(tape.gradient(value, y_pred))
+        return gradient_of(lambda point: loss(y_true, point, *rest), y_pred)
 
     if not hasattr(y_pred, "dtype"):
         y_pred = np.asarray(y_pred, np.float32)

@@ -1,0 +1,85 @@
+"""Runs each row of docs/differences.md. Its values come from arithmetic, oracles and Addons."""
+
+import json
+import pathlib
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import safelosses
+from tests.support.addons import addons_names, needs_addons
+from tests.support.running import gradient_of, run
+
+PAGE = pathlib.Path(__file__).parents[1] / "docs" / "differences.md"
+ROWS = re.findall(r"^\|[^|]*\| `([^`]+)` \| ([^|]+) \| ([^|]+) \|$", PAGE.read_text("utf-8"), re.M)
+ROWS = [row for row in ROWS if "(" in row[0]]
+NUMBERS = {"nan": np.nan, "inf": np.inf}
+
+
+def maker(dtype):
+    return lambda value: tf.cast(value if tf.is_tensor(value) else np.float64(value), dtype)
+
+
+def grad(function, y_true, y_pred, *args, **kwargs):
+    return tf.reshape(gradient_of(lambda x: function(y_true, x, *args, **kwargs), y_pred)[1], [-1])
+
+
+def again(loss):
+    return type(loss).from_config(json.loads(json.dumps(loss.get_config())))
+
+
+def evaluate(call, library):
+    types = {
+        "f16": "float16",
+        "bf16": "bfloat16",
+        "f32": "float32",
+        "f64": "float64",
+        "i32": "int32",
+    }
+    names = {name: maker(dtype) for name, dtype in types.items()}
+    names.update(NUMBERS, grad=grad, again=again, int64=np.int64, Y=[0, 0, 1, 1])
+    names.update(eye=lambda n: np.eye(n, dtype="f"), ones=lambda shape: np.ones(shape, "f"))
+
+    def compute():
+        names["E"] = tf.constant([[0], [1], [0.5], [2]])
+        names["L"] = tf.constant([[[2.0, 0], [0, 1]]])
+        names["P"] = 0.1 + 0.7 * names["eye"](3)
+        return tf.cast(eval(call, {**library, **names}), tf.float64)
+
+    return run(compute)
+
+
+def assert_gives(call, library, expected):
+    actual, expected = evaluate(call, library), np.array(eval(expected, dict(NUMBERS)), float)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=3e-7)
+
+
+def test_every_row_with_a_call_is_found():
+    assert (
+        len(ROWS)
+        == len(re.findall(r"\)(\[[^`]*\])?` \| [-\[\dnie]", PAGE.read_text("utf-8")))
+        > 100
+    )
+
+
+@pytest.mark.parametrize(("call", "expected"), [(row[0], row[2]) for row in ROWS])
+def test_ours(call, expected):
+    if expected != "error":
+        assert_gives(call, vars(safelosses), expected)
+        return
+    with pytest.raises((TypeError, ValueError, tf.errors.InvalidArgumentError)) as caught:
+        evaluate(call, vars(safelosses))
+    assert re.search(r"`\w+` must be .*, but got|unexpected keyword", str(caught.value))
+
+
+@needs_addons
+@pytest.mark.parametrize(("call", "expected"), [row[:2] for row in ROWS])
+def test_addons(call, expected):
+    if expected != "error":
+        assert_gives(call, addons_names(), expected)
+        return
+    with pytest.raises((AttributeError, TypeError, ValueError, tf.errors.OpError)):
+        evaluate(call, addons_names())

@@ -1,0 +1,226 @@
+"""The triplet, lifted and n-pairs losses and the distances, beyond the shared contract."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import safelosses
+from safelosses._pairs import blocks
+from tests.support import oracles
+from tests.support.cases import for_cases
+from tests.support.hosts import CPUS, TF
+from tests.support.running import (
+    assert_close,
+    gradient_of,
+    needs_eager,
+    numeric_gradient,
+    rejects,
+    run,
+    run_in,
+    value_and_gradient,
+)
+
+Y = np.array([0, 0, 1, 1])
+E = np.float32([[0], [1], [0.5], [2]])
+HARD = 1.625  # (1.5 + 1.5 + 2 + 1.5) / 4
+
+
+def normal(*shape):
+    return np.random.RandomState(0).normal(size=shape).astype(np.float32)
+
+
+def assert_matches(loss, oracle, y, x, mode="default"):
+    value, gradient = value_and_gradient(loss, y, x, mode=mode)
+    assert_close(value, oracle(y, x))
+    assert_close(gradient, numeric_gradient(lambda x: oracle(y, x), x), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["cat", "cat", "dog", "dog"],
+        [True, True, False, False],
+        [2.0**24, 2.0**24, 2.0**24 + 1, 2.0**24 + 1],
+        np.uint8(Y)[:, None],
+        np.uint64(2**64 - 1) - np.uint64(Y),
+        np.float16(Y / 2),
+    ],
+    ids=["string", "bool", "Python float", "column", "uint64", "float16"],
+)
+def test_label_types(labels):
+    assert_close(run(safelosses.triplet_hard_loss, labels, E), HARD)
+
+
+@for_cases("pairs", "similarities")
+def test_rows_that_share_a_label_are_positives(case):
+    labels = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0], [1, 1, 1]])
+    assert_matches(case.loss(), case.oracle, labels, case.data()[1])
+
+
+def test_sparse_labels():
+    dense, x = np.array([[1, 1, 0], [0, 1, 0], [0, 0, 1]]), normal(3, 3)
+
+    def loss():
+        sparse = tf.SparseTensor(np.argwhere(dense)[::-1].copy(), [1] * 4, dense.shape)
+        return safelosses.npairs_multilabel_loss(sparse, x)
+
+    assert_close(run(loss), oracles.npairs_multilabel(dense, x))
+
+
+def test_bad_labels_and_metrics_are_named():
+    with rejects("`y_true` must be ids other than NaN, or rows of 0 and 1"):
+        run(safelosses.npairs_loss, [[1, 2], [0, 1]], normal(2, 2))
+    with rejects(r"`y_true` must be ids \[B\]"):
+        run_in("unknown sizes", safelosses.npairs_loss, np.arange(4), normal(2, 2))
+    with rejects(r"`y_pred` must be a matrix of similarities \[B, B\]"):
+        run(safelosses.npairs_loss, Y, normal(4, 3))
+    with rejects(r"`embeddings` must be a matrix \[B, D\], but got shape \[4\]"):
+        run(safelosses.lifted_struct_loss, Y, E[:, 0])
+    with rejects("`distance_metric` must be a function that returns a matrix"):
+        run(safelosses.triplet_hard_loss, Y, E, distance_metric=lambda rows: rows)
+    with rejects(r"`distance_metric` must be 'L2'.* but got 'L1'"):
+        safelosses.TripletHardLoss(distance_metric="L1")
+    with pytest.raises(TypeError, match="`margin` must be a finite number, but got 'wide'"):
+        safelosses.TripletSemiHardLoss("wide")
+    with pytest.raises(TypeError, match="`soft` must be True or False, but got 'angular'"):
+        safelosses.TripletHardLoss(1.0, "angular")
+
+
+def test_xla_still_refuses_the_wrong_number_of_labels():
+    option = {"jit_compile": True} if TF >= (2, 5) else pytest.skip("jit_compile came in TF 2.5")
+    signature = [tf.TensorSpec([None, 1], tf.int64), tf.TensorSpec([None, None])]
+    loss = tf.function(safelosses.npairs_loss, input_signature=signature, **option)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        loss(Y[:1, None], normal(4, 4))
+
+
+def test_ids_that_a_float_type_may_have_merged_get_a_warning(capfd):
+    run(safelosses.npairs_loss, np.float32([0, 1]), normal(2, 2))
+    assert "merges" not in capfd.readouterr().err
+    run(safelosses.npairs_loss, np.float32([0, 2**24]), normal(2, 2))
+    assert "float32, which merges neighbouring ids" in capfd.readouterr().err
+
+
+@for_cases("pairs")
+def test_nothing_to_learn_gives_zero_with_a_zero_gradient(case):
+    no_pair = [] if case.cls is safelosses.TripletHardLoss else [np.arange(4)]
+    for labels in [0 * Y, Y[:1], *no_pair]:
+        value, gradient = value_and_gradient(case.loss(), labels, E[: len(labels)])
+        assert value == 0 and not gradient.any()
+
+
+@for_cases("pairs")
+def test_tight_clusters_far_apart_keep_their_detail(case):
+    y = np.arange(12) // 2
+    x = normal(12, 3) + np.float32(1000 * (np.arange(12) // 6))[:, None]
+    value, gradient = value_and_gradient(case.loss(), y, x)
+    assert_close(value, case.oracle(y, x))
+    assert_close(gradient, numeric_gradient(lambda x: case.oracle(y, x), x), 1e-3)
+
+
+@for_cases("pairs")
+def test_duplicate_rows_are_zero_apart_with_no_pull(case):
+    x = np.tile(normal(1, 128), (4, 1))
+    value, gradient = value_and_gradient(case.loss(), Y, x)
+    assert_close(value, case.oracle(Y, x))
+    assert not gradient.any()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"soft": True, "distance_metric": "angular"},
+        {"skip_singletons": True, "distance_metric": "squared-L2"},
+    ],
+    ids=str,
+)
+def test_hard_settings(settings):
+    labels = np.array([0, 0, 0, 1, 1, 2, 3])
+    loss = safelosses.TripletHardLoss(**settings)
+    assert_matches(loss, lambda y, x: oracles.triplet_hard(y, x, **settings), labels, normal(7, 3))
+
+
+def test_semihard_with_large_classes_and_ties():
+    """More positives than are scanned one by one, so this is the path that sorts."""
+    loss, y = safelosses.triplet_semihard_loss, np.arange(22) % 2
+    assert_matches(loss, oracles.triplet_semihard, y, normal(22, 2))
+    on_a_grid = np.round(2 * normal(22, 2))
+    for labels in (y, np.arange(22) % 7):
+        assert_close(run(loss, labels, on_a_grid), oracles.triplet_semihard(labels, on_a_grid))
+
+
+@pytest.mark.parametrize("mode", ["unknown sizes", "xla"])
+@for_cases("pairs", but=["LiftedStructLoss"])
+def test_blocks_of_anchors_change_nothing(case, mode, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 7)  # Three blocks, the last one short.
+    y, x = case.data(rows=7)
+    uneven = np.arange(1.0, 8.0, dtype="f")
+
+    def loss(y, x):
+        # Labels of a type that no other test uses, so that no earlier trace is reused.
+        return tf.reduce_mean(uneven * case.loss(reduction="none")(tf.cast(y, tf.int16), x))
+
+    assert_matches(loss, lambda y, x: case.oracle(y, x, uneven), y, x, mode)
+
+
+@for_cases("pairs", but=["LiftedStructLoss"])
+def test_a_function_as_the_metric(case):
+    def below_zero(rows):
+        return tf.reduce_sum(tf.square(rows[:, None] - rows), 2) - 100
+
+    y, x = case.data()
+    weights = case.weights(x)
+    assert_matches(
+        lambda y, x: case.loss(distance_metric=below_zero)(y, x, weights),
+        lambda y, x: case.oracle(y, x, weights, distance_metric="squared-L2"),
+        y,
+        x,
+    )
+
+
+def test_a_zero_row_has_a_bounded_angular_gradient():
+    loss = safelosses.TripletHardLoss(soft=True, distance_metric="COSINE")
+    _, gradient = value_and_gradient(loss, Y, [[0, 0], [1, 0], [0, 1], [1, 1]])
+    assert not gradient[0].any() and 0 < np.abs(gradient).max() < 1
+
+
+@needs_eager
+def test_a_variable_margin_follows_its_schedule_and_has_a_gradient():
+    margin = tf.Variable(1.0)
+    loss = safelosses.TripletHardLoss(margin)
+    margin.assign(2.0)
+    with tf.GradientTape() as tape:
+        value = loss(Y, E)
+    assert_close([value, tape.gradient(value, margin)], [HARD + 1, 1])
+
+
+@needs_eager
+def test_each_replica_mines_its_own_rows():
+    strategy = tf.distribute.MirroredStrategy(CPUS)
+    on_replicas = strategy.run if TF >= (2, 2) else strategy.experimental_run_v2
+    for labels in (Y, np.array([0, 1, 0, 1])):  # Halves with no negative, and with no positive.
+
+        def step(labels=labels):
+            start = 2 * int(tf.distribute.get_replica_context().replica_id_in_sync_group)
+            return safelosses.TripletSemiHardLoss()(labels[start : start + 2], E[start : start + 2])
+
+        assert_close(strategy.experimental_local_results(on_replicas(step)), [0, 0])
+
+
+@pytest.mark.parametrize("metric", ["L2", "squared-L2", "angular"])
+def test_distance_matrices(metric):
+    function = {
+        "L2": safelosses.pairwise_distance,
+        "squared-L2": lambda rows: safelosses.pairwise_distance(rows, squared=True),
+        "angular": safelosses.angular_distance,
+    }[metric]
+    x, mixer = normal(5, 4), normal(5, 5)
+    matrix, (_, gradient), empty = run(
+        lambda: (function(x), gradient_of(lambda x: function(x) * mixer, x), function(x[:0]))
+    )
+    assert_close(matrix, oracles.distances(x, metric))
+    assert (matrix == matrix.T).all() and not matrix.diagonal().any()
+    assert_close(
+        gradient, numeric_gradient(lambda x: oracles.distances(x, metric) * mixer, x), 1e-4
+    )
+    assert empty.shape == (0, 0)
