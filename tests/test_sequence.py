@@ -59,7 +59,7 @@ def test_target_layouts_with_rubbish_in_the_padding(layout, mode):
 @pytest.mark.parametrize("bad", [-1, 4, 0.5])
 def test_a_bad_id_in_a_live_step_is_named(bad):
     with rejects("`targets` must be whole class ids"):
-        run(sequence_loss, LOGITS, np.where(IDS == IDS[0, 0], bad, IDS), None)
+        run(sequence_loss, LOGITS, np.where(IDS[0, 0] == IDS, bad, IDS), None)
 
 
 def test_bad_shapes_are_named():

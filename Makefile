@@ -1,0 +1,40 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Without cached bytecode, each import of TensorFlow takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
+NOX = .venv/bin/nox -f compat/noxfile.py
+READY = .venv/ready
+
+.PHONY: demo test lint matrix matrix-ci install-check bench lock
+
+demo: $(READY)  ## Train an embedding of digits, and draw it.
+	.venv/bin/python examples/digits.py
+
+test: $(READY)  ## Run the tests on the newest TensorFlow.
+	.venv/bin/python -m pytest -q --disable-warnings
+
+lint: $(READY)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+matrix: $(READY)  ## Run the tests on every release, or on ONLY="2.1 2.8", and write the table.
+	$(NOX) -s matrix -- $(ONLY); status=$$?; .venv/bin/python compat/support_table.py; exit $$status
+
+matrix-ci: $(READY)
+	$(NOX) -s matrix -- ci
+
+install-check: $(READY)  ## Install from a wheel and from git, on the oldest Python and a new one.
+	$(NOX) -s install
+
+bench: $(READY)  ## Time every loss against Addons.
+	$(NOX) -s bench
+
+lock: $(READY)  ## Pin the matrix's environments again.
+	$(NOX) -s lock -- $(ONLY)
+
+$(READY): pyproject.toml compat/tools.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install -q uv==0.13.15
+	.venv/bin/uv pip install -q -p .venv -r compat/tools.txt -e .
+	touch $@
