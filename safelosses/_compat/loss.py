@@ -41,6 +41,12 @@ def replica_count() -> int:
     return 1 if context is None else context.num_replicas_in_sync
 
 
+def require_all_gather(setting: str) -> None:
+    """Raises before TF 2.4, where replicas cannot see each other's tensors."""
+    if TF_RELEASE < (2, 4):
+        raise ValueError(f"`{setting}` needs TensorFlow 2.4 or later, but found {tf.__version__}.")
+
+
 def hand_over(share: tf.Tensor) -> tf.Tensor:
     """Turns a replica's share of the loss into what the caller expects to get."""
     replicas = replica_count()

@@ -8,7 +8,6 @@ import tensorflow as tf
 from safelosses._compat.hosts import register
 from safelosses._compat.ops import where, without_autograph
 from safelosses._core import arguments
-from safelosses._core.base import SafeLoss
 from safelosses._core.reduction import DEFAULT, reduce
 from safelosses._core.targets import blank
 from safelosses._core.tensors import in_type_of
@@ -16,6 +15,7 @@ from safelosses._pairs.batch import Batch, slots_of
 from safelosses._pairs.evaluation import over_pairs
 from safelosses._pairs.gram import rows_of
 from safelosses._pairs.mining import far
+from safelosses._pairs.replicas import MiningLoss
 from safelosses._pairs.spaces import PointSpace, take
 
 
@@ -80,15 +80,19 @@ def lifted_struct_loss(labels: Any, embeddings: Any, margin: Any = 1.0) -> tf.Te
 
 
 @register
-class LiftedStructLoss(SafeLoss):
-    """`lifted_struct_loss` as a Keras loss, with weights, masks and reductions."""
+class LiftedStructLoss(MiningLoss):
+    """`lifted_struct_loss` as a Keras loss, with weights, masks, reductions and replicas."""
 
     _maths = _lifted
     _setting_names = ("margin",)
-    _addons_reduced_itself = True
 
     def __init__(
-        self, margin: Any = 1.0, name: Optional[str] = None, *, reduction: Optional[str] = DEFAULT
+        self,
+        margin: Any = 1.0,
+        name: Optional[str] = None,
+        *,
+        reduction: Optional[str] = DEFAULT,
+        cross_replica: bool = False,
     ) -> None:
-        super().__init__(reduction, name)
+        super().__init__(reduction, name, cross_replica)
         self.margin = arguments.number("margin", margin)

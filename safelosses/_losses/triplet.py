@@ -8,7 +8,6 @@ import tensorflow as tf
 from safelosses._compat.hosts import register
 from safelosses._compat.ops import where, without_autograph
 from safelosses._core import arguments
-from safelosses._core.base import SafeLoss
 from safelosses._core.reduction import DEFAULT, reduce
 from safelosses._core.targets import blank
 from safelosses._core.tensors import in_type_of
@@ -16,6 +15,7 @@ from safelosses._pairs import mining
 from safelosses._pairs.batch import Batch, slots_of
 from safelosses._pairs.blocks import map_anchors, map_anchors_with_gradient
 from safelosses._pairs.evaluation import over_pairs
+from safelosses._pairs.replicas import MiningLoss
 from safelosses._pairs.spaces import MatrixSpace, Metric, Space, read_metric
 
 
@@ -109,15 +109,19 @@ def triplet_semihard_loss(
     return in_type_of(y_pred, reduce(_semihard(y_true, y_pred, None, margin, distance_metric)))
 
 
-class _TripletLoss(SafeLoss):
+class _TripletLoss(MiningLoss):
     # Until it had this setting, in 0.10, Addons squared the distance.
     _addons_defaults: ClassVar[Dict[str, Any]] = {"distance_metric": "squared-L2"}
-    _addons_reduced_itself = True
 
     def __init__(
-        self, margin: Any, distance_metric: Metric, name: Optional[str], reduction: Optional[str]
+        self,
+        margin: Any,
+        distance_metric: Metric,
+        name: Optional[str],
+        reduction: Optional[str],
+        cross_replica: bool,
     ) -> None:
-        super().__init__(reduction, name)
+        super().__init__(reduction, name, cross_replica)
         read_metric(distance_metric)
         self.margin = arguments.number("margin", margin)
         self.distance_metric = distance_metric
@@ -125,7 +129,7 @@ class _TripletLoss(SafeLoss):
 
 @register
 class TripletHardLoss(_TripletLoss):
-    """`triplet_hard_loss` as a Keras loss, with weights, masks and reductions."""
+    """`triplet_hard_loss` as a Keras loss, with weights, masks, reductions and replicas."""
 
     _maths = _hard
     _setting_names = ("margin", "soft", "distance_metric", "skip_singletons")
@@ -139,15 +143,16 @@ class TripletHardLoss(_TripletLoss):
         *,
         skip_singletons: bool = False,
         reduction: Optional[str] = DEFAULT,
+        cross_replica: bool = False,
     ) -> None:
-        super().__init__(margin, distance_metric, name, reduction)
+        super().__init__(margin, distance_metric, name, reduction, cross_replica)
         self.soft = arguments.flag("soft", soft)
         self.skip_singletons = arguments.flag("skip_singletons", skip_singletons)
 
 
 @register
 class TripletSemiHardLoss(_TripletLoss):
-    """`triplet_semihard_loss` as a Keras loss, with weights, masks and reductions."""
+    """`triplet_semihard_loss` as a Keras loss, with weights, masks, reductions and replicas."""
 
     _maths = _semihard
     _setting_names = ("margin", "distance_metric")
@@ -159,5 +164,6 @@ class TripletSemiHardLoss(_TripletLoss):
         name: Optional[str] = None,
         *,
         reduction: Optional[str] = DEFAULT,
+        cross_replica: bool = False,
     ) -> None:
-        super().__init__(margin, distance_metric, name, reduction)
+        super().__init__(margin, distance_metric, name, reduction, cross_replica)

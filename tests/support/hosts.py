@@ -65,6 +65,7 @@ class Host:
             "masks and weights": self.version != "2.2.4",
             "tf.data": not self.standalone,
             "replicas": not self.standalone,
+            "cross_replica": TF >= (2, 4),
             "mixed precision": not self.standalone and TF >= (2, 1),
             "XLA in compile": not self.old_loop and TF >= (2, 8),
             "loading a loss class": self.version != "2.2.4" and TF >= (1, 15),
