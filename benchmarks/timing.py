@@ -1,12 +1,11 @@
 """Times training steps against each other in one process."""
 
-import os
 import statistics
 import time
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
 import tensorflow as tf
+
+tf.get_logger().setLevel("ERROR")  # It takes each new step for a retrace.
 
 
 def training_step(loss, y_true, y_pred, eager=False):
@@ -23,11 +22,15 @@ def training_step(loss, y_true, y_pred, eager=False):
     return lambda: run(y_true, y_pred)
 
 
-def milliseconds(*steps, rounds=5, seconds=0.2):
+def milliseconds(*steps, rounds=5, seconds=0.2, warm_up=1):
     """Each step's median time. They take turns, so that a busy spell slows them all."""
     times = [[] for _ in steps]
-    for step in steps * 2:  # Tracing and graph optimisation are not timed.
+    for step in steps:  # Tracing is not timed, be it in the first call or once a loop is hot.
         step()
+        end = time.perf_counter() + warm_up
+        for _ in range(40):
+            if time.perf_counter() < end:
+                step()
     for _ in range(rounds):
         for step, taken in zip(steps, times):
             end = time.perf_counter() + seconds
@@ -36,3 +39,11 @@ def milliseconds(*steps, rounds=5, seconds=0.2):
                 step()
                 taken.append(time.perf_counter() - start)
     return [1000 * statistics.median(taken) for taken in times]
+
+
+def print_table(headings, rows):
+    """Prints Markdown, a row as soon as it is measured, with numbers to three digits."""
+    print(f"\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
+    for row in rows:
+        cells = [cell if isinstance(cell, str) else f"{float(f'{cell:.3g}'):g}" for cell in row]
+        print(f"| {' | '.join(cells)} |", flush=True)

@@ -1,5 +1,6 @@
 """Runs the suite on the real runtimes of environments.toml. The Makefile is the way in."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -41,10 +42,45 @@ def require_python(session, version):
     )
 
 
+@contextlib.contextmanager
+def temporary_environment(session, name, folder):
+    """The interpreter of a new, empty environment, which is removed afterwards."""
+    home = ROOT / "build" / "environments" / folder
+    try:
+        python = require_python(session, ENVIRONMENTS[name]["python"])
+        session.run("uv", "venv", "-q", "--clear", "-p", python, home)
+        yield str(home / "bin" / "python")
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def install_pinned(session, python, name, *more):
+    pins = COMPAT / "locks" / f"{name}.txt"
+    session.run("uv", "pip", "install", "-q", "-p", python, "-r", pins, *more)
+
+
+def run_pytest(python, title, options):
+    """The report of one run. Its output is held back, as several environments run at once."""
+    report = Path(python).with_name("report.json")
+    command = [python, "-m", "pytest", "-q", "--disable-warnings", "-p", "no:cacheprovider"]
+    finished = subprocess.run(
+        [*command, f"--report={report}", *options],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        cwd=ROOT,
+    )
+    lines = finished.stdout.splitlines()
+    print(f"== {title}", *(lines if finished.returncode else lines[-1:]), sep="\n", flush=True)
+    result = {**json.loads(report.read_text()), "status": finished.returncode}
+    report.unlink()
+    return result
+
+
 @nox.session
 @nox.parametrize("name", list(ENVIRONMENTS), ids=list(ENVIRONMENTS))
 def suite(session, name):
-    """Builds one environment, runs pytest in it, records the result and removes it again."""
+    """Runs pytest in one environment, and records the result. Arguments go to pytest."""
     environment = ENVIRONMENTS[name]
     RESULTS.mkdir(parents=True, exist_ok=True)
     result = RESULTS / f"{name}.json"
@@ -52,45 +88,13 @@ def suite(session, name):
     problem = f"Python {environment['python']} is missing" if missing else "did not finish"
     result.write_text(json.dumps({"problem": problem}))
 
-    home = ROOT / "build" / "environments" / name
-    python = str(home / "bin" / "python")
-    runs = []
-    session.chdir(ROOT)
-    try:
-        session.run(
-            "uv",
-            "venv",
-            "-q",
-            "--clear",
-            "-p",
-            require_python(session, environment["python"]),
-            home,
-        )
-        session.run("uv", "pip", "sync", "-q", "-p", python, COMPAT / "locks" / f"{name}.txt")
-        for options in [[], *[["--graph"]] * environment.get("graph", False)]:
-            report = home / f"report{len(runs)}.json"
-            command = [python, "-m", "pytest", "-q", "--disable-warnings", "-p", "no:cacheprovider"]
-            command += [
-                f"--report={report}",
-                *options,
-                *environment.get("tests", []),
-                *session.posargs,
-            ]
-            # Held back until the end, as several environments run at once.
-            finished = subprocess.run(
-                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-            )
-            lines = finished.stdout.splitlines()
-            print(
-                f"== {name}",
-                *options,
-                "\n" + "\n".join(lines if finished.returncode else lines[-1:]),
-                flush=True,
-            )
-            runs.append({**json.loads(report.read_text()), "status": finished.returncode})
-    finally:
-        shutil.rmtree(home, ignore_errors=True)
-    result.write_text(json.dumps({"runs": runs, "partial": bool(session.posargs)}))
+    options = session.posargs or environment.get("tests", [])
+    with temporary_environment(session, name, name) as python:
+        install_pinned(session, python, name)
+        runs = [run_pytest(python, name, options)]
+        if environment.get("graph"):
+            runs.append(run_pytest(python, f"{name}, eager off", ["--graph", *options]))
+    result.write_text(json.dumps({"runs": runs, "partial": bool(options)}))
     if any(run["status"] for run in runs):
         session.error("tests failed")
 
@@ -98,16 +102,16 @@ def suite(session, name):
 @nox.session
 def matrix(session):
     """Runs `suite` for the named environments, for "ci" or for all, one for each core."""
-    names = session.posargs or list(ENVIRONMENTS)
-    if names == ["ci"]:
-        names = [name for name, environment in ENVIRONMENTS.items() if environment.get("ci")]
+    jobs = {name: [] for name in session.posargs or ENVIRONMENTS}
+    if session.posargs == ["ci"]:
+        jobs = {name: entry["ci"] for name, entry in ENVIRONMENTS.items() if "ci" in entry}
 
     def passes(name):
         command = [sys.executable, "-m", "nox", "-f", __file__, "-s", f"suite({name})"]
-        return subprocess.run(command).returncode == 0
+        return subprocess.run([*command, "--", *jobs[name]]).returncode == 0
 
     # Those with the most hosts take longest, so they start first.
-    names.sort(key=lambda name: ENVIRONMENTS[name].get("graph", False), reverse=True)
+    names = sorted(jobs, key=lambda name: "graph" not in ENVIRONMENTS[name])
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         failed = [name for name, passed in zip(names, pool.map(passes, names)) if not passed]
     if failed:
@@ -118,52 +122,40 @@ def matrix(session):
 @nox.parametrize("name", ["2.1", "2.22"], ids=["python3.6", "python3.12"])
 def install(session, name):
     """Installs with pip from a wheel built from the sdist, and from git; then trains elsewhere."""
-    scratch = ROOT / "build" / f"install-{name}"
-    home = scratch / "environment"
-    python = str(home / "bin" / "python")
-    session.run(
-        sys.executable, "-m", "build", "--installer=uv", "-o", scratch / "dist", ROOT, silent=True
-    )
-    try:
-        session.run(
-            require_python(session, ENVIRONMENTS[name]["python"]), "-m", "venv", "--clear", home
-        )
-        with tempfile.TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
-            (wheel,) = (scratch / "dist").glob("*-py3-none-any.whl")
-            session.run(python, "-m", "pip", "install", "-q", "--no-deps", wheel)
-            complaint = session.run(python, "-m", "safelosses", success_codes=[1], silent=True)
-            if "pip install tensorflow" not in complaint:
-                session.error(
-                    f"without TensorFlow, the import should say what to install:\n{complaint}"
-                )
+    environment = temporary_environment(session, name, f"install-{name}")
+    with environment as python, tempfile.TemporaryDirectory() as away, session.chdir(away):
+        session.run(sys.executable, "-m", "build", "--installer=uv", "-o", away, ROOT, silent=True)
+        (wheel,) = Path(away).glob("*-py3-none-any.whl")
+        session.run("uv", "pip", "install", "-q", "-p", python, "pip")
+        pip_install = [python, "-m", "pip", "install", "--force-reinstall", "--no-deps"]
 
-            session.run(
-                "uv",
-                "pip",
-                "install",
-                "-q",
-                "-p",
-                python,
-                "-r",
-                COMPAT / "locks" / f"{name}.txt",
-                "pip>=21.3.1",
-            )
-            script = shutil.copy(COMPAT / "reports" / "masked_sequence_softmax.py", elsewhere)
-            for source in (wheel, f"git+{ROOT.as_uri()}"):
-                session.run(
-                    python,
-                    "-m",
-                    "pip",
-                    "install",
-                    "-q",
-                    "--force-reinstall",
-                    "--no-deps",
-                    source,
-                    silent=True,
-                )
-                session.run(python, script, silent=True)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        session.run(*pip_install, wheel, silent=True)
+        complaint = session.run(python, "-m", "safelosses", success_codes=[1], silent=True)
+        if "pip install tensorflow" not in complaint:
+            session.error(f"without TensorFlow, it should say what to install:\n{complaint}")
+
+        install_pinned(session, python, name)
+        script = shutil.copy(COMPAT / "reports" / "masked_sequence_softmax.py", away)
+        for source in (wheel, f"git+{ROOT.as_uri()}"):
+            session.run(*pip_install, source, silent=True)
+            session.run(python, script, silent=True)
+
+
+@nox.session
+def bench(session):
+    """Prints the tables of docs/performance.md, and draws its picture."""
+    session.env.update(PYTHONPATH=str(ROOT), TF_CPP_MIN_LOG_LEVEL="3")
+    session.chdir(ROOT / "benchmarks")
+    with temporary_environment(session, "2.15", "bench") as python:
+        install_pinned(session, python, "2.15", "matplotlib", "pip")
+        # With pip, which can be set up to find a build of PyTorch for the CPU alone.
+        peers = ["torch==2.13.0", "pytorch-metric-learning==2.9.0", "numpy<2"]
+        session.run(python, "-m", "pip", "install", "--no-compile", *peers, silent=True)
+        for script in ("against_addons", "against_gram", "against_pytorch", "scaling"):
+            session.run(python, f"{script}.py")
+    with temporary_environment(session, "2.22", "bench") as python:
+        install_pinned(session, python, "2.22")
+        session.run(python, "against_gram.py")
 
 
 @nox.session

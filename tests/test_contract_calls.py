@@ -2,11 +2,13 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from safelosses._core import tracing
 from tests.support.cases import ROWS, for_cases
 from tests.support.hosts import CPUS, TF
 from tests.support.running import (
@@ -116,6 +118,23 @@ def test_copies_and_pickles(case):
     for other in (copy.deepcopy(loss), pickle.loads(pickle.dumps(loss))):
         assert other.get_config() == loss.get_config()
     assert all(getattr(loss, key) == value for key, value in case.settings.items())
+
+
+@needs_eager
+@for_cases()
+def test_an_eager_loop_is_traced_and_still_follows_its_settings(case, monkeypatch):
+    monkeypatch.setattr(tracing, "CALLS_BEFORE_TRACING", 1)
+    loss = case.loss()
+    for seed in range(3):
+        y, x = case.data(seed)
+        weights = case.weights(x)
+        value, gradient = value_and_gradient(loss, tf.constant(y), x, tf.constant(weights))
+        assert_close(value, case.oracle(y, x, weights))
+        assert_close(gradient, numeric_gradient(partial(case.oracle, y, weights=weights), x), 1e-4)
+    if "margin" in case.settings:
+        loss.margin = 3.0
+        value = loss(*map(tf.constant, (y, x, weights)))
+        assert_close(value, case.oracle(y, x, weights, margin=3.0))
 
 
 @needs_eager

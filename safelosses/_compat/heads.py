@@ -28,11 +28,15 @@ def as_logits(output: Any) -> Any:
     return output if logits is None else logits
 
 
-def _remembered_logits(output: Any, activation: str) -> Optional[tf.Tensor]:
+def remembers_logits(output: Any) -> bool:
     """From TF 2.4, activations leave their input on their output, but not their name."""
-    logits = getattr(output, "_keras_logits", None)
-    if logits is None:
+    return getattr(output, "_keras_logits", None) is not None
+
+
+def _remembered_logits(output: Any, activation: str) -> Optional[tf.Tensor]:
+    if not remembers_logits(output):
         return None
+    logits = output._keras_logits
     activate = {"Softmax": tf.nn.softmax, "Sigmoid": tf.sigmoid}[activation]
     return logits if tf.reduce_all(tf.equal(activate(logits), output)) else None
 

@@ -1,9 +1,10 @@
 """The base class: types, weights, masks, reduction, replicas and config, for every loss."""
 
-from typing import Any, Callable, ClassVar, Dict, Optional, Tuple
+from typing import Any, Callable, ClassVar, Dict, Hashable, Optional, Tuple
 
 import tensorflow as tf
 
+from safelosses._compat.heads import remembers_logits
 from safelosses._compat.loss import HostLoss, hand_over, keras_mask, replica_count
 from safelosses._compat.ops import without_autograph
 from safelosses._core import checks
@@ -11,6 +12,7 @@ from safelosses._core import config as configs
 from safelosses._core.arguments import invalid
 from safelosses._core.reduction import DEFAULT, Terms, read_reduction, reduce
 from safelosses._core.tensors import as_floats, as_prediction
+from safelosses._core.tracing import traced_when_hot
 from safelosses._core.weights import masked, weighted_terms
 
 
@@ -35,6 +37,14 @@ class SafeLoss(HostLoss):
     @without_autograph
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         """The reduced loss, in float32 or float64. On a replica, that replica's share of it."""
+        inputs = y_true, y_pred, sample_weight, keras_mask(y_pred)
+        key = self._trace_key(inputs)
+        loss = self._loss(*inputs) if key is None else traced_when_hot(self._loss, key, *inputs)
+        return loss if self._applied_reduction == "none" else self._share(loss)
+
+    def _loss(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, mask: Optional[tf.Tensor]
+    ) -> tf.Tensor:
         like = as_prediction(y_pred)
         reduction = self._applied_reduction
         weights = factor = None
@@ -42,16 +52,25 @@ class SafeLoss(HostLoss):
             weights = as_floats(sample_weight, "sample_weight", like.dtype)
             if weights.shape.ndims == 0 and reduction != "mean_with_sample_weight":
                 weights, factor = None, weights
-        mask = keras_mask(y_pred)
         weights = masked(weights, mask, like)
 
         if type(self).call is SafeLoss.call:
             loss = self._reduce(self._terms(y_true, y_pred, weights, mask), reduction)
         else:
             loss = reduce(self._overridden_terms(y_true, y_pred, weights, mask), reduction)
-        if factor is not None:
-            loss *= factor
-        return loss if reduction == "none" else self._share(loss)
+        return loss if factor is None else loss * factor
+
+    def _trace_key(self, inputs: Tuple[Any, ...]) -> Optional[Hashable]:
+        """What `_loss` depends on besides its inputs, or None if a trace might miss something."""
+        if not tf.executing_eagerly() or replica_count() > 1 or remembers_logits(inputs[1]):
+            return None
+        settings = tuple(self._settings().values())
+        values = tf.nest.flatten(settings)
+        fixed = all(value is None or isinstance(value, (str, int, float)) for value in values)
+        tensors = all(value is None or isinstance(value, tf.Tensor) for value in inputs)
+        if fixed and tensors and type(self).call is SafeLoss.call:
+            return type(self), self._applied_reduction, repr(settings)
+        return None
 
     @without_autograph
     def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:

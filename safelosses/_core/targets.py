@@ -125,3 +125,8 @@ def class_ids(ids: tf.Tensor, classes: tf.Tensor, name: str) -> tf.Tensor:
 def blank(tensor: tf.Tensor, live: Optional[tf.Tensor]) -> tf.Tensor:
     """Zeros where not `live`, so that padding reaches no check, value or gradient."""
     return tensor if live is None else where(live, tensor, tf.zeros([], tensor.dtype))
+
+
+def blank_rows(matrix: tf.Tensor, live: tf.Tensor) -> tf.Tensor:
+    """`blank`, for whole rows. Copying those is several times faster than broadcasting `live`."""
+    return tf.compat.v1.where(live, matrix, tf.zeros_like(matrix))

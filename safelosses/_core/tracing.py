@@ -1,11 +1,15 @@
 """Traces a many-op computation once, which speeds up eager calls and the start of `fit`."""
 
 import functools
-from typing import Any, Callable, Optional, Tuple
+import types
+from typing import Any, Callable, Hashable, Optional, Tuple
 
 import tensorflow as tf
 
 from safelosses._compat.ops import Function, can_reuse_traces
+
+# Tracing costs about as much as this many eager calls.
+CALLS_BEFORE_TRACING = 32
 
 
 def as_one_graph(function: Function) -> Function:
@@ -23,13 +27,39 @@ def as_one_graph(function: Function) -> Function:
     return call  # type: ignore[return-value]
 
 
+def traced_when_hot(
+    function: Callable[..., tf.Tensor], key: Hashable, *tensors: Optional[tf.Tensor]
+) -> tf.Tensor:
+    """`function(*tensors)` in eager code: op by op, until a loop shows that a trace will pay.
+
+    `key` stands for all that the result depends on besides the tensors.
+    """
+    specs = tuple(None if t is None else (tuple(t.shape.as_list()), t.dtype) for t in tensors)
+    record = _record(key, specs)
+    record.calls += 1
+    if record.calls <= CALLS_BEFORE_TRACING:
+        return function(*tensors)
+    if record.graph is None:
+        record.graph = _as_graph(function, specs).get_concrete_function()
+    return record.graph(*(tensor for tensor in tensors if tensor is not None))
+
+
+@functools.lru_cache(maxsize=256)
+def _record(key: Hashable, specs: Tuple[Any, ...]) -> Any:
+    return types.SimpleNamespace(calls=0, graph=None)
+
+
 @functools.lru_cache(maxsize=256)
 def _trace(
     function: Callable[..., Any], specs: Tuple[Any, ...], settings: Tuple[Any, ...]
 ) -> Callable[..., Any]:
+    return _as_graph(functools.partial(function, **dict(settings)), specs)
+
+
+def _as_graph(function: Callable[..., Any], specs: Tuple[Any, ...]) -> Any:
     def run(*given: tf.Tensor) -> Any:
         remaining = iter(given)
-        return function(*(spec and next(remaining) for spec in specs), **dict(settings))
+        return function(*(spec and next(remaining) for spec in specs))
 
     signature = [tf.TensorSpec(*spec) for spec in specs if spec]
     return tf.function(run, input_signature=signature, autograph=False)

@@ -51,9 +51,11 @@ def sigmoid_focal_crossentropy(
 
 def _from_logits(y: tf.Tensor, logits: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
     """The cross-entropy and 1 - p_t, neither of which cancels or saturates."""
-    times, against, not_y = tf.math.multiply_no_nan, -logits, 1 - y
-    entropy = times(tf.nn.softplus(against), y) + times(tf.nn.softplus(logits), not_y)
-    return entropy, y * tf.sigmoid(against) + not_y * tf.sigmoid(logits)
+    says_no = tf.cast(logits < 0, logits.dtype)
+    unlikely = logits * (2 * says_no - 1)  # The logit of the less likely answer.
+    wrong = y * says_no + (1 - y) * (1 - says_no)  # The target's share in that answer.
+    entropy = tf.nn.softplus(unlikely) - tf.math.multiply_no_nan(unlikely, wrong)
+    return entropy, wrong + tf.sigmoid(unlikely) * (1 - 2 * wrong)
 
 
 def _from_probabilities(y: tf.Tensor, p: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:

@@ -11,7 +11,7 @@ from safelosses._core import arguments, checks
 from safelosses._core.base import SafeLoss
 from safelosses._core.pointwise import align
 from safelosses._core.reduction import DEFAULT, Terms
-from safelosses._core.targets import as_class_rows, blank
+from safelosses._core.targets import as_class_rows, blank, blank_rows
 from safelosses._core.tensors import as_prediction, in_type_of
 from safelosses._core.weights import spread
 
@@ -25,20 +25,25 @@ def log_disagreement(
     y_true, predicted = align(y_true, y_pred)
     if checks.last_size(predicted) == 1:
         raise checks.shape_error("y_pred", "probabilities of two or more classes", predicted)
-    counts = spread(1 if weights is None else weights, predicted, -1)[..., None]
-    labels = as_class_rows(blank(y_true, tf.not_equal(counts, 0)), predicted)
-    counts = blank(counts, tf.not_equal(tf.reduce_sum(labels, -1, keepdims=True), 0))
-    predicted = blank(predicted, tf.not_equal(counts, 0))
+    size = tf.shape(predicted)[-1]
+    counts = spread(1 if weights is None else weights, predicted, -1)
+    if weights is not None:
+        y_true = blank(y_true, tf.not_equal(counts, 0)[..., None])
+    labels = tf.broadcast_to(as_class_rows(y_true, predicted), tf.shape(predicted))
+    labels, predicted = (tf.reshape(rows, [-1, size]) for rows in (labels, predicted))
+
+    classes, penalty = tf.cast(tf.range(size), predicted.dtype), _PENALTIES[weightage]
+    by_class = tf.stack([classes, tf.ones_like(classes)])
+    true_class, labelled = tf.unstack(tf.matmul(by_class, labels, transpose_b=True))  # [N] each
+    counts = blank(tf.reshape(counts, [-1]), tf.not_equal(labelled, 0))
+    predicted = blank_rows(predicted, tf.not_equal(counts, 0))
     predicted = checks.require_range(predicted, 0, predicted.dtype.max, "y_pred", "probabilities")
 
-    size = tf.shape(predicted)[-1]
-    classes, penalty = tf.cast(tf.range(size), predicted.dtype), _PENALTIES[weightage]
-    true_class = tf.reduce_sum(labels * classes, -1, keepdims=True)
-    observed = tf.reduce_sum(counts * predicted * penalty(true_class - classes))
+    def total(rows: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(counts[None], rows)[0]
 
-    true_totals, predicted_totals = (
-        tf.reduce_sum(tf.reshape(counts * rows, [-1, size]), 0) for rows in (labels, predicted)
-    )
+    observed = tf.reduce_sum(total(predicted * penalty(true_class[:, None] - classes)))
+    true_totals, predicted_totals = total(labels), total(predicted)
     by_chance = true_totals[:, None] * predicted_totals * penalty(classes[:, None] - classes)
     expected = tf.math.divide_no_nan(tf.reduce_sum(by_chance), tf.reduce_sum(counts))
 

@@ -25,20 +25,15 @@ class Gram:
         self._extended = _extend(self._points - self._centre)
 
     def squared(self, anchors: tf.Tensor) -> tf.Tensor:
-        """[anchors, B], with no gradient and with 0 from each anchor to itself."""
+        """[anchors, B], with no gradient. An anchor's own entry is finite, but means nothing."""
+        if self._points.dtype == tf.float64:
+            return self._precise(anchors)
         own = tf.stack([tf.range(tf.size(anchors)), anchors], 1)
-
-        def set_own(squared: tf.Tensor, value: float) -> tf.Tensor:
-            values = tf.fill(tf.shape(anchors), tf.constant(value, squared.dtype))
-            return tf.tensor_scatter_nd_update(squared, own, values)
-
-        dtype = self._points.dtype
-        if dtype == tf.float64:
-            return set_own(self._precise(anchors), 0)
-        rough = set_own(_product(self._extended, anchors), dtype.max)
+        far = tf.fill(tf.shape(anchors), tf.float32.max)
+        rough = tf.tensor_scatter_nd_update(_product(self._extended, anchors), own, far)
         norms = tf.gather(self._extended[:, -2], anchors)
         cancelled = tf.reduce_any(tf.reduce_min(rough, 1) < _TOO_CANCELLED * norms)
-        return set_own(tf.cond(cancelled, lambda: self._precise(anchors), lambda: rough), 0)
+        return tf.cond(cancelled, lambda: self._precise(anchors), lambda: rough)
 
     def pull(self, points: tf.Tensor, strengths: tf.Tensor) -> tf.Tensor:
         """The gradient of `sum(strengths * squared)` over all pairs, in one matrix product."""

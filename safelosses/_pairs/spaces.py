@@ -31,8 +31,9 @@ def read_metric(metric: Any) -> Metric:
 
 def take(matrix: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
     """[N, K]: the given columns of each row."""
-    rows = tf.broadcast_to(tf.range(tf.shape(columns)[0])[:, None], tf.shape(columns))
-    return tf.gather_nd(matrix, tf.stack([rows, columns], 2))
+    shape = tf.cast(tf.shape(matrix), tf.int64)
+    places = tf.range(shape[0])[:, None] * shape[1] + tf.cast(columns, tf.int64)
+    return rows_of(tf.reshape(matrix, [-1]), places)
 
 
 def safe_sqrt(squared: tf.Tensor) -> tf.Tensor:
@@ -82,6 +83,7 @@ class PointSpace:
     def matrix(self) -> tf.Tensor:
         """[B, B]: every distance."""
         scores = self.all_scores()
+        scores = tf.linalg.set_diag(scores, tf.zeros_like(scores[0]))
         return self.distances(scores / 2 + tf.transpose(scores) / 2)  # Symmetric to the last bit.
 
     def distances(self, squared: tf.Tensor) -> tf.Tensor:
