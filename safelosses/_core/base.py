@@ -1,6 +1,6 @@
 """The base class: types, weights, masks, reduction, replicas and config, for every loss."""
 
-from typing import Any, Callable, ClassVar, Dict, Hashable, Optional, Tuple
+from typing import Any, Callable, ClassVar, Dict, Optional, Tuple
 
 import tensorflow as tf
 
@@ -60,7 +60,7 @@ class SafeLoss(HostLoss):
             loss = reduce(self._overridden_terms(y_true, y_pred, weights, mask), reduction)
         return loss if factor is None else loss * factor
 
-    def _trace_key(self, inputs: Tuple[Any, ...]) -> Optional[Hashable]:
+    def _trace_key(self, inputs: Tuple[Any, ...]) -> Optional[Tuple[Any, ...]]:
         """What `_loss` depends on besides its inputs, or None if a trace might miss something."""
         if not tf.executing_eagerly() or replica_count() > 1 or remembers_logits(inputs[1]):
             return None
