@@ -1,6 +1,18 @@
 """The TensorFlow Addons losses, correct and fast, on every TensorFlow since 1.14."""
 
 from safelosses import _compat  # noqa: F401  (first: it explains a missing TensorFlow)
+from safelosses._crf.functions import (
+    crf_binary_score,
+    crf_decode,
+    crf_log_likelihood,
+    crf_log_norm,
+    crf_sequence_score,
+    crf_unary_score,
+    viterbi_decode,
+)
+from safelosses._crf.layer import CRF
+from safelosses._crf.loss import CRFLoss
+from safelosses._crf.tagging import crf_accuracy, crf_tags
 from safelosses._losses.contrastive import ContrastiveLoss, contrastive_loss
 from safelosses._losses.distances import angular_distance, pairwise_distance
 from safelosses._losses.focal import SigmoidFocalCrossEntropy, sigmoid_focal_crossentropy
@@ -31,6 +43,8 @@ from safelosses._losses.triplet import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "CRF",
+    "CRFLoss",
     "ContrastiveLoss",
     "GIoULoss",
     "LiftedStructLoss",
@@ -45,6 +59,14 @@ __all__ = [
     "WeightedKappaLoss",
     "angular_distance",
     "contrastive_loss",
+    "crf_accuracy",
+    "crf_binary_score",
+    "crf_decode",
+    "crf_log_likelihood",
+    "crf_log_norm",
+    "crf_sequence_score",
+    "crf_tags",
+    "crf_unary_score",
     "giou_loss",
     "lifted_struct_loss",
     "npairs_loss",
@@ -58,5 +80,6 @@ __all__ = [
     "sparsemax_loss_from_logits",
     "triplet_hard_loss",
     "triplet_semihard_loss",
+    "viterbi_decode",
     "weighted_kappa_loss",
 ]

@@ -1,0 +1,1 @@
+"""The linear-chain conditional random field: B sequences of T steps, with K tags."""

@@ -1,0 +1,166 @@
+"""The Keras layer that holds a CRF's weights."""
+
+import numbers
+from typing import Any, Dict, List, Optional, Tuple
+
+import tensorflow as tf
+
+from safelosses._compat.layer import HostLayer, register_layer
+from safelosses._compat.ops import without_autograph
+from safelosses._core import arguments, checks
+from safelosses._core import config as configs
+from safelosses._core.targets import blank
+from safelosses._core.tensors import as_prediction, as_tensor
+from safelosses._crf.packing import Chain, pack, packed_shape
+
+
+@register_layer
+class CRF(HostLayer):
+    """The last layer of a tagger. Train it with `CRFLoss`, and read it with `crf_tags`.
+
+    It takes features [B, T, D] and their Keras mask. Its output packs the tags' scores, the mask
+    and the transitions, so the loss needs no link to the layer and both save as any other.
+
+    Args:
+        units: the number of tags, K.
+        chain_initializer: for `chain_kernel` [K, K], the score from a row's tag to a column's.
+        use_boundary: whether to learn `left_boundary` and `right_boundary` [K], the scores of
+            starting and of ending with each tag.
+        boundary_initializer: for those two.
+        use_kernel: whether to project the features to K scores. If not, D must be K.
+        keras: the Keras package that builds the model, if that is not `tf.keras`.
+        **kwargs: those of any layer. `dtype` defaults to Keras's `floatx`, whatever the policy.
+    """
+
+    units: int
+    chain_initializer: Any
+    use_boundary: bool
+    boundary_initializer: Any
+    use_kernel: bool
+
+    def __init__(
+        self,
+        units: int,
+        chain_initializer: Any = "orthogonal",
+        use_boundary: bool = True,
+        boundary_initializer: Any = "zeros",
+        use_kernel: bool = True,
+        *,
+        keras: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(units, bool) or not isinstance(units, numbers.Integral):
+            raise TypeError(arguments.invalid("units", "a whole number of tags", repr(units)))
+        if units < 1:
+            raise ValueError(arguments.invalid("units", "at least 1", units))
+        super().__init__(**kwargs)  # `keras` has done its work: it chose this object's class.
+        self.units = int(units)
+        self.chain_initializer = self._initializer("chain_initializer", chain_initializer)
+        self.use_boundary = arguments.flag("use_boundary", use_boundary)
+        self.boundary_initializer = self._initializer("boundary_initializer", boundary_initializer)
+        self.use_kernel = arguments.flag("use_kernel", use_kernel)
+        self.supports_masking = True
+
+    def _initializer(self, name: str, value: Any) -> Any:
+        complaint = arguments.invalid(name, "a Keras initializer or its name", repr(value))
+        try:
+            initializer = self._host_initializer(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(complaint) from error
+        if initializer is None:
+            raise ValueError(complaint)
+        return initializer
+
+    def build(self, input_shape: Any) -> None:
+        def weight(name: str, initializer: Any, *shape: int) -> Any:
+            return self.add_weight(name=name, shape=shape, initializer=initializer)
+
+        self._width: int = self._read_shape(input_shape)[2]
+        # In Addons' order, so that `set_weights` takes what its layer's `get_weights` gives.
+        tags = self.units
+        self.chain_kernel = weight("chain_kernel", self.chain_initializer, tags, tags)
+        if self.use_boundary:
+            self.left_boundary = weight("left_boundary", self.boundary_initializer, tags)
+            self.right_boundary = weight("right_boundary", self.boundary_initializer, tags)
+        if self.use_kernel:
+            self.kernel = weight("kernel", "glorot_uniform", self._width, tags)
+            self.bias = weight("bias", "zeros", tags)
+        self.built = True
+
+    def _read_shape(self, input_shape: Any) -> List[Any]:
+        several = isinstance(input_shape, (list, tuple)) and any(
+            isinstance(part, (list, tuple, tf.TensorShape)) for part in input_shape
+        )
+        if several:
+            raise ValueError(arguments.invalid("inputs", "one tensor [B, T, D]", "several"))
+        shape = tf.TensorShape(input_shape)
+        if shape.ndims != 3 or shape.as_list()[2] is None:
+            expected = "[B, T, D] with D known"
+        elif not self.use_kernel and shape.as_list()[2] != self.units:
+            expected = f"[B, T, {self.units}] when `use_kernel` is False"
+        else:
+            return shape.as_list()
+        raise ValueError(arguments.invalid("inputs", expected, f"shape {shape}"))
+
+    # Undecorated, because older hosts pass the mask only if they see it in the signature.
+    def call(self, inputs: Any, mask: Any = None) -> tf.Tensor:
+        return pack(self._chain(inputs, mask))
+
+    @without_autograph
+    def _chain(self, inputs: Any, mask: Any) -> Chain:
+        features = _read_features(inputs, self._width)
+        live = _read_mask(mask, features)
+
+        def weight(variable: Any) -> tf.Tensor:
+            return tf.cast(tf.convert_to_tensor(variable), features.dtype)
+
+        scores = features
+        if self.use_kernel:
+            # Cleared first, or NaN in the padding would reach the kernel's gradient.
+            features = blank(features, live[:, :, None])
+            scores = tf.tensordot(features, weight(self.kernel), 1) + weight(self.bias)
+        if self.use_boundary:
+            ones = tf.cast(live, tf.int32)[:, :, None]
+            scores += blank(weight(self.left_boundary), tf.equal(tf.cumsum(ones, 1), 1))
+            remaining = tf.cumsum(ones, 1, reverse=True)
+            scores += blank(weight(self.right_boundary), tf.equal(remaining, 1))
+        return Chain(blank(scores, live[:, :, None]), live, weight(self.chain_kernel))
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        """None: the mask travels inside the output, where no host can drop or misapply it."""
+        return None
+
+    def compute_output_shape(self, input_shape: Any) -> Tuple[Any, ...]:
+        batch, steps, _ = self._read_shape(input_shape)
+        return self._as_host_shape(packed_shape(batch, steps, self.units))
+
+    def get_config(self) -> Dict[str, Any]:
+        serialize = self._keras.initializers.serialize
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "chain_initializer": serialize(self.chain_initializer),
+            "use_boundary": self.use_boundary,
+            "boundary_initializer": serialize(self.boundary_initializer),
+            "use_kernel": self.use_kernel,
+            configs.FORMAT_KEY: configs.FORMAT,
+        }
+
+    @classmethod
+    def from_config(cls, config: Dict[str, Any]) -> "CRF":
+        config = dict(config)
+        configs.check_format(config.pop(configs.FORMAT_KEY, configs.FORMAT))
+        return cls(**config)
+
+
+def _read_features(inputs: Any, width: int) -> tf.Tensor:
+    expected = f"[B, T, {width}], as when the layer was built"
+    features = checks.require_rank(as_prediction(inputs, "inputs"), 3, "inputs", expected)
+    return checks.require_last_size(features, width, "inputs", expected)
+
+
+def _read_mask(mask: Optional[Any], features: tf.Tensor) -> tf.Tensor:
+    if mask is None:
+        return tf.ones(tf.shape(features)[:2], tf.bool)
+    live = checks.require_rank(tf.cast(as_tensor(mask, "mask"), tf.bool), 2, "mask", "[B, T]")
+    return checks.require_leading_axes(live, features, 2, "mask", "[B, T]")
