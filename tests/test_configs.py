@@ -102,3 +102,9 @@ def test_one_object_serves_every_host(host, loss=safelosses.NpairsLoss()):  # no
     model.compile(host.sgd(0.1), loss)
     value = model.evaluate(x, np.array(Y), sample_weight=weights, verbose=0)
     assert_close(value, oracles.npairs(Y, x, weights))
+
+
+def test_a_layer_may_have_the_name_of_one_of_our_functions(host):
+    layer = host.keras.layers.Dense(2, name="pairwise_distance")
+    stored = {"class_name": "Dense", "config": layer.get_config()}
+    assert host.keras.layers.deserialize(stored).name == "pairwise_distance"

@@ -37,7 +37,7 @@ def counts_masked_rows(host):
     """Whether the host's own losses divide by all rows, or only by the unmasked ones."""
     x = np.float32([[1], [PADDING]])
     model = compiled(host, host.keras.losses.MeanAbsoluteError(), x, masking=True)
-    return {0.5: True, 1: False}[model.evaluate(x, np.zeros_like(x), verbose=0)]
+    return {0.5: True, 1: False}[round(float(model.evaluate(x, np.zeros_like(x), verbose=0)), 3)]
 
 
 def masked_oracle(host, case, mask):
@@ -156,5 +156,5 @@ def test_function_form_trains_and_loads(host, case, tmp_path):
     if not case.function.__module__.startswith("safelosses"):
         return  # A wrapper that the tests wrote is no business of our registry.
     for ending in filter(None, host.formats()):
-        loss = reloaded(host, model, tmp_path, ending).loss
-        assert host.keras.losses.get(loss) is case.function
+        loss = host.keras.losses.get(reloaded(host, model, tmp_path, ending).loss)
+        assert getattr(loss, "func", loss) is case.function

@@ -16,9 +16,7 @@ _EveryLoss: Any = type("Loss", LOSS_BASES, {"__module__": __name__})
 # The hosts' own losses average over all steps up to TF 2.10, and over unmasked steps after.
 MASK_SHRINKS_DIVISOR = TF_RELEASE >= (2, 11)
 
-_KERAS_3_LOGS_SHARES = any(
-    is_keras_3(keras) and release(keras.__version__) < (3, 8) for keras in HOSTS.values()
-)
+_KERAS_3 = next((release(k.__version__) for k in HOSTS.values() if is_keras_3(k)), None)
 
 
 def _called_from(module: str, *functions: str) -> bool:
@@ -54,8 +52,11 @@ def hand_over(share: tf.Tensor) -> tf.Tensor:
         return share
     if _in_old_loop():  # It divides by the replicas itself.
         return share * replicas
-    if _KERAS_3_LOGS_SHARES and _called_from("keras.src.trainers", "compute_loss"):
-        # Keras 3.0 to 3.7 sums the replicas' gradients, but averages their values for the log.
+    if _KERAS_3 and _KERAS_3 < (3, 8) and _called_from("keras.src.trainers", "compute_loss"):
+        # Keras 3.0 to 3.7 logs the mean of the replicas' values. From 3.5 it sums their
+        # gradients; before, each replica steps by its own.
+        if _KERAS_3 < (3, 5):
+            return share * replicas
         return share + tf.stop_gradient(share) * (replicas - 1)
     return share
 

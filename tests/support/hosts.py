@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import re
 
 import pytest
 import tensorflow as tf
@@ -65,7 +66,7 @@ class Host:
             "masks and weights": self.version != "2.2.4",
             "tf.data": not self.standalone,
             "replicas": not self.standalone,
-            "cross_replica": TF >= (2, 4),
+            "cross_replica": TF >= (2, 4) and not re.match(r"3\.[0-4]\.", self.version),
             "mixed precision": not self.standalone and TF >= (2, 1),
             "XLA in compile": not self.old_loop and TF >= (2, 8),
             "loading a loss class": self.version != "2.2.4" and TF >= (1, 15),
@@ -80,7 +81,8 @@ class Host:
 
     def sgd(self, rate):
         optimizers = self.keras.optimizers
-        if not self.keras_3 and TF >= (2, 11):  # The newer ones need eager, and start slowly.
+        # The newer ones need eager, and start slowly; but TF 2.13 loads no other from `.keras`.
+        if not self.keras_3 and TF >= (2, 11) and TF != (2, 13):
             optimizers = optimizers.legacy
         return optimizers.SGD(rate)
 
