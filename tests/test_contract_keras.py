@@ -4,11 +4,13 @@ Tracing takes most of the time, so a test covers several features with one model
 """
 
 import functools
+import re
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from tests.support.cases import ROWS, for_cases
+from tests.support.cases import CASES, ROWS, for_cases
 from tests.support.models import PADDING, RATE, assert_trained, build, compiled, fit, objective
 from tests.support.running import assert_close
 
@@ -158,3 +160,26 @@ def test_function_form_trains_and_loads(host, case, tmp_path):
     for ending in filter(None, host.formats()):
         loss = host.keras.losses.get(reloaded(host, model, tmp_path, ending).loss)
         assert getattr(loss, "func", loss) is case.function
+
+
+@pytest.mark.parametrize("place", ["function", "layer"])
+def test_a_nested_class_is_scaled_for_replicas_once(host, place):
+    host.needs("replicas")
+    if place == "layer" and (host.old_loop or re.match(r"3\.[0-7]\.", host.version)):
+        pytest.skip("this host does not average a layer's loss over the replicas")
+    (case,) = (case for case in CASES if str(case) == "PinballLoss")
+    loss, x = case.loss(), case.data()[1]
+    y = np.ones(ROWS, "f")
+
+    class AddsLoss(host.keras.layers.Layer):
+        def call(self, output):
+            self.add_loss(loss(tf.ones_like(output[:, 0]), output))
+            return output
+
+    with host.two_replicas().scope():
+        source, output = build(host, x)
+        model = host.keras.Model(source, AddsLoss()(output) if place == "layer" else output)
+        outer = {"function": lambda y, x: loss(y, x), "layer": lambda y, x: 0 * x}[place]
+        model.compile(host.sgd(RATE), outer)
+    history = fit(model, np.concatenate([x, x]), np.concatenate([y, y]), batch_size=2 * ROWS)
+    assert_trained(model, history, [objective(case.oracle, y, x)])

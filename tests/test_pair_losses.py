@@ -224,3 +224,7 @@ def test_distance_matrices(metric):
         gradient, numeric_gradient(lambda x: oracles.distances(x, metric) * mixer, x), 1e-4
     )
     assert empty.shape == (0, 0)
+
+
+def test_nan_shows_even_in_a_row_with_no_label():
+    assert np.isnan(run(safelosses.npairs_multilabel_loss, [[1, 0], [0, 0]], [[2, 0], [np.nan, 2]]))

@@ -155,3 +155,17 @@ def test_bad_shapes_are_named():
         run(safelosses.pinball_loss, np.eye(3), np.eye(3), [0.1, 0.9])
     with rejects("`y_true` must be one target a row"):
         run(safelosses.sigmoid_focal_crossentropy, np.eye(2), np.ones((2, 1)))
+
+
+def test_a_sparsemax_padding_row_may_hold_anything():
+    labels, logits = [[1, 0], [0, 0]], [[0.2, 0.5], [np.nan, -np.inf]]
+    value, gradient = value_and_gradient(safelosses.sparsemax_loss_from_logits, labels, logits)
+    assert_close(value, [0.4225, 0])
+    assert_close(gradient, [[-0.65, 0.65], [0, 0]])
+
+
+def test_kappa_on_one_class_has_no_gradient_and_needs_a_label_a_row():
+    predicted = [[1, 1e-12, 3e-12], [1, 7e-12, 1e-13], [1, 1e-38, 0]]
+    assert not value_and_gradient(safelosses.weighted_kappa_loss, [0, 0, 0], predicted)[1].any()
+    with pytest.raises(ValueError, match="`y_true` must be one label a row"):
+        run(safelosses.weighted_kappa_loss, [1], predicted)

@@ -95,3 +95,30 @@ def test_a_softmax_head_is_seen_through(host, from_logits):
         value = model.evaluate(30 * LOGITS, IDS[..., None], verbose=0)
     assert_close(value, oracles.sequence(IDS, 30 * LOGITS))
     assert sum("ends in a softmax" in str(warning.message) for warning in caught) == from_logits
+
+
+@pytest.mark.parametrize("steps", [2, None])
+def test_a_time_distributed_softmax_is_seen(host, steps):
+    layers = host.keras.layers
+    source = layers.Input((steps, LOGITS.shape[2]))
+    model = host.keras.Model(source, layers.TimeDistributed(layers.Activation("softmax"))(source))
+    with pytest.warns(UserWarning, match="ends in a softmax"):
+        model.compile(host.sgd(0.1), SequenceLoss())
+        value = model.evaluate(LOGITS[:, :2], IDS[:, :2], verbose=0)
+    assert_close(value, oracles.sequence(IDS[:, :2], LOGITS[:, :2]))
+
+
+def test_probabilities_are_checked_in_live_steps_alone():
+    loss = SequenceLoss(from_logits=False)
+    value, gradient = value_and_gradient(loss, [[0, 0]], [[[0.5, 0.5], [np.nan, -3]]], [[1, 0]])
+    assert_close(value, np.log(2))
+    assert_close(gradient, [[[-1, 1], [0, 0]]])
+    with rejects("`y_pred` must be probabilities"):
+        run(loss, [[0]], [[[-3.0, 5.0]]])
+
+
+def test_a_target_row_of_zeros_is_padding():
+    rows, logits = [[[1, 0], [0, 0]]], [[[0, 0], [np.nan, 1]]]
+    value, gradient = value_and_gradient(SequenceLoss(reduction="sum"), rows, logits)
+    assert_close(value, np.log(2))
+    assert_close(gradient, [[[-0.5, 0.5], [0, 0]]])

@@ -19,6 +19,8 @@ def logits_behind(output: Any, activation: str) -> Optional[tf.Tensor]:
         return None
     if op.type == activation:
         return op.inputs[0]
+    if op.type in ("Reshape", "Transpose", "Pack"):
+        return _rearranged_logits(op, activation)
     return _spelled_out_softmax(op) if activation == "Softmax" else None
 
 
@@ -39,6 +41,25 @@ def _remembered_logits(output: Any, activation: str) -> Optional[tf.Tensor]:
     logits = output._keras_logits
     activate = {"Softmax": tf.nn.softmax, "Sigmoid": tf.sigmoid}[activation]
     return logits if tf.reduce_all(tf.equal(activate(logits), output)) else None
+
+
+def _rearranged_logits(op: tf.Operation, activation: str) -> Optional[tf.Tensor]:
+    """`TimeDistributed` moves whole rows after the activation, so we move the logits alike."""
+    sources, output = list(op.inputs) if op.type == "Pack" else [op.inputs[0]], op.outputs[0]
+    if op.type == "Reshape":
+        widths = [x.shape.as_list()[-1] if x.shape.ndims else None for x in (sources[0], output)]
+        keeps_rows = widths[0] is not None and widths[0] == widths[1]
+    elif op.type == "Transpose":
+        order = tf.get_static_value(op.inputs[1])
+        keeps_rows = order is not None and order[-1] == len(order) - 1
+    else:
+        keeps_rows = op.get_attr("axis") == 0 and bool(sources[0].shape.ndims)
+    logits = [logits_behind(source, activation) if keeps_rows else None for source in sources]
+    if any(part is None for part in logits):
+        return None
+    if op.type == "Pack":
+        return tf.stack(logits)
+    return (tf.reshape if op.type == "Reshape" else tf.transpose)(logits[0], op.inputs[1])
 
 
 def _spelled_out_softmax(op: tf.Operation) -> Optional[tf.Tensor]:

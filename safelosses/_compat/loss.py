@@ -1,7 +1,8 @@
 """A `Loss` that belongs to every host at once, and what each expects of it."""
 
 import inspect
-from typing import Any, Optional
+from types import FrameType
+from typing import Any, Iterator, Optional
 
 import tensorflow as tf
 
@@ -19,13 +20,16 @@ MASK_SHRINKS_DIVISOR = TF_RELEASE >= (2, 11)
 _KERAS_3 = next((release(k.__version__) for k in HOSTS.values() if is_keras_3(k)), None)
 
 
-def _called_from(module: str, *functions: str) -> bool:
+def _callers(*functions: str) -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name in functions and module in frame.f_globals.get("__name__", ""):
-            return True
+        if frame.f_code.co_name in functions:
+            yield frame
         frame = frame.f_back
-    return False
+
+
+def _called_from(module: str, *functions: str) -> bool:
+    return any(module in frame.f_globals.get("__name__", "") for frame in _callers(*functions))
 
 
 def _in_old_loop() -> bool:
@@ -43,6 +47,18 @@ def require_all_gather(setting: str) -> None:
     """Raises before TF 2.4, where replicas cannot see each other's tensors."""
     if TF_RELEASE < (2, 4):
         raise ValueError(f"`{setting}` needs TensorFlow 2.4 or later, but found {tf.__version__}.")
+
+
+def scaled_by_caller(loss: Any) -> bool:
+    """Whether `loss` runs inside a layer or another loss, whose result the host scales itself."""
+    scalers = [HostLoss]
+    for keras in filter(lambda keras: not is_standalone(keras), HOSTS.values()):
+        if not is_keras_3(keras):
+            scalers += [keras.layers.Layer, keras.losses.Loss]
+        elif release(keras.__version__) >= (3, 8):  # No Keras 3 scales a loss's scalar.
+            scalers += [keras.layers.Layer]
+    callers = (frame.f_locals.get("self") for frame in _callers("__call__"))
+    return any(caller is not loss and isinstance(caller, tuple(scalers)) for caller in callers)
 
 
 def hand_over(share: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Any, Callable, ClassVar, Dict, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.heads import remembers_logits
-from safelosses._compat.loss import HostLoss, hand_over, keras_mask, replica_count
+from safelosses._compat.loss import HostLoss, hand_over, keras_mask, replica_count, scaled_by_caller
 from safelosses._compat.ops import without_autograph
 from safelosses._core import checks
 from safelosses._core import config as configs
@@ -40,7 +40,9 @@ class SafeLoss(HostLoss):
         inputs = y_true, y_pred, sample_weight, keras_mask(y_pred)
         key = self._trace_key(inputs)
         loss = self._loss(*inputs) if key is None else traced_when_hot(self._loss, key, *inputs)
-        return loss if self._applied_reduction == "none" else self._share(loss)
+        if self._applied_reduction == "none" or replica_count() == 1 or scaled_by_caller(self):
+            return loss
+        return self._share(loss)
 
     def _loss(
         self, y_true: Any, y_pred: Any, sample_weight: Any, mask: Optional[tf.Tensor]
@@ -127,6 +129,6 @@ class SafeLoss(HostLoss):
 
     def _share(self, loss: tf.Tensor) -> tf.Tensor:
         """The part of the global loss that is this replica's: the parts add up to it."""
-        if self._applied_reduction != "sum" and replica_count() > 1:
+        if self._applied_reduction != "sum":
             loss /= replica_count()
         return hand_over(loss)

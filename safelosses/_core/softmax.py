@@ -34,4 +34,4 @@ def cross_entropy_with_rows(logits: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     shifted = logits - tf.stop_gradient(tf.reduce_max(logits, 1, keepdims=True))
     log_total = tf.math.log(tf.reduce_sum(tf.exp(shifted), 1))
     on_targets = tf.reduce_sum(tf.math.multiply_no_nan(shifted, rows), 1)
-    return tf.math.multiply_no_nan(log_total, tf.reduce_sum(rows, 1)) - on_targets
+    return log_total * tf.reduce_sum(rows, 1) - on_targets

@@ -31,7 +31,8 @@ def as_rows(y_true: Any, y_pred: tf.Tensor, name: str, expected: str) -> tf.Tens
     leading = tf.shape(y_pred)[:axes]
     last = width
     if last is None:
-        last = tf.maximum(tf.size(targets) // tf.maximum(tf.reduce_prod(leading), 1), 1)
+        count, claimed = tf.reduce_prod(leading), tf.concat([tf.shape(targets), [1]], 0)[axes]
+        last = where(count > 0, tf.size(targets) // tf.maximum(count, 1), tf.maximum(claimed, 1))
     rows = tf.reshape(targets, tf.concat([leading, [last]], 0))
     rows.set_shape([*y_pred.shape.as_list()[:axes], width])
     return rows

@@ -40,7 +40,7 @@ def traced_when_hot(
     if record.calls <= CALLS_BEFORE_TRACING:
         return function(*tensors)
     if record.graph is None:
-        record.graph = _as_graph(function, specs).get_concrete_function()
+        record.graph = _as_graph(function, specs)
     return record.graph(*(tensor for tensor in tensors if tensor is not None))
 
 
@@ -62,7 +62,7 @@ def _as_graph(function: Callable[..., Any], specs: Tuple[Any, ...]) -> Any:
         return function(*(spec and next(remaining) for spec in specs))
 
     signature = [tf.TensorSpec(*spec) for spec in specs if spec]
-    return tf.function(run, input_signature=signature, autograph=False)
+    return tf.function(run, input_signature=signature, autograph=False).get_concrete_function()
 
 
 def _spec(tensor: Optional[tf.Tensor]) -> Optional[Any]:

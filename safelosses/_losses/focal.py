@@ -45,7 +45,7 @@ def sigmoid_focal_crossentropy(
     if alpha is not None:
         alpha = checks.require_broadcast(as_floats(alpha, "alpha", y.dtype), scores, "alpha")
         off = tf.cast(tf.equal(alpha, 0) & tf.equal(tf.rank(alpha), 0), y.dtype)
-        loss *= (1 - alpha) + y * (2 * alpha - 1 + off)
+        loss *= y * (alpha + off) + (1 - y) * (1 - alpha)
     return in_type_of(y_pred, tf.reduce_sum(loss, -1))
 
 

@@ -40,13 +40,14 @@ def giou_loss(y_true: Any, y_pred: Any, mode: str = "giou") -> tf.Tensor:
 
 def _lengths(a: tf.Tensor, b: tf.Tensor, p: tf.Tensor, q: tf.Tensor) -> Tuple[tf.Tensor, ...]:
     """Along one axis: the intervals a-b and p-q, their overlap and their span."""
-    true, predicted = tf.abs(b - a), tf.abs(q - p)
-    span = tf.maximum(tf.maximum(a, b), tf.maximum(p, q))
-    span -= tf.minimum(tf.minimum(a, b), tf.minimum(p, q))
-    overlap = tf.nn.relu(true + predicted - span)
+    # At a tie the first operand gets the gradient. So an empty prediction can grow, and a
+    # perfect one stays.
+    a, b, p, q = tf.minimum(a, b), tf.maximum(b, a), tf.minimum(p, q), tf.maximum(q, p)
+    overlap = tf.nn.relu(tf.minimum(q, b) - tf.maximum(p, a))
+    span = tf.maximum(q, b) - tf.minimum(p, a)
     # The ratios ignore each axis' unit. With the span as the unit, no area overflows.
     scale = tf.math.divide_no_nan(tf.ones([], span.dtype), tf.stop_gradient(span))
-    return tuple(length * scale for length in (true, predicted, overlap, span))
+    return tuple(length * scale for length in (b - a, q - p, overlap, span))
 
 
 def _boxes(y_true: Any, y_pred: Any) -> Tuple[tf.Tensor, tf.Tensor]:

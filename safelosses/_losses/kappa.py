@@ -6,7 +6,7 @@ from typing import Any, Dict, Optional
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import without_autograph
+from safelosses._compat.ops import where, without_autograph
 from safelosses._core import arguments, checks
 from safelosses._core.base import SafeLoss
 from safelosses._core.pointwise import align
@@ -25,6 +25,8 @@ def log_disagreement(
     y_true, predicted = align(y_true, y_pred)
     if checks.last_size(predicted) == 1:
         raise checks.shape_error("y_pred", "probabilities of two or more classes", predicted)
+    if (predicted.shape.ndims or 0) > 1:
+        y_true = checks.require_leading_axes(y_true, predicted, 1, "y_true", "one label a row")
     size = tf.shape(predicted)[-1]
     counts = spread(1 if weights is None else weights, predicted, -1)
     if weights is not None:
@@ -47,6 +49,9 @@ def log_disagreement(
     by_chance = true_totals[:, None] * predicted_totals * penalty(classes[:, None] - classes)
     expected = tf.math.divide_no_nan(tf.reduce_sum(by_chance), tf.reduce_sum(counts))
 
+    # With one class the two are equal whatever is predicted, and a gradient is only rounding.
+    mixed = tf.reduce_sum(tf.sign(true_totals)) > 1
+    observed, expected = (where(mixed, x, tf.stop_gradient(x)) for x in (observed, expected))
     loss = tf.math.log(tf.math.divide_no_nan(observed, expected) + epsilon)
     # With no row, or no prediction in any, 0 / 0 would pass for perfect agreement.
     return blank(loss, tf.not_equal(tf.reduce_sum(predicted_totals), 0))

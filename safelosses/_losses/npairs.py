@@ -31,7 +31,7 @@ def npairs_terms(y_true: Any, y_pred: Any, weights: Optional[tf.Tensor], counted
         matches = blank(matches, live)
 
     totals = tf.reduce_sum(matches, 1)
-    rows = tf.math.divide_no_nan(cross_entropy_with_rows(logits, matches), totals)
+    rows = cross_entropy_with_rows(logits, matches) / tf.maximum(totals, 1)
     return batch.terms(rows, totals > 0)
 
 

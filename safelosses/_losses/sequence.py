@@ -25,10 +25,17 @@ _FLAGS = (
 )
 _LAYOUTS = "ids [B, T] or [B, T, 1], or rows [B, T, V]"
 _SMALLEST_PROBABILITY = 1e-7  # As in Keras.
+_ROUNDING = 1e-5  # How far past 1 a probability may stray.
 
 
 def sequence_terms(
-    y_true: Any, y_pred: Any, weights: Any, step_loss: StepLoss, axes: List[int], average: bool
+    y_true: Any,
+    y_pred: Any,
+    weights: Any,
+    step_loss: StepLoss,
+    axes: List[int],
+    average: bool,
+    from_logits: bool = True,
 ) -> Terms:
     """Each step's weighted loss [B, T], and what its sum over `axes` is divided by."""
     logits = checks.require_rank(as_prediction(y_pred, "logits"), 3, "logits", "[B, T, V]")
@@ -36,9 +43,11 @@ def sequence_terms(
     weights = spread(1 if weights is None else weights, logits, axes=2, name="weights")
     live = tf.not_equal(weights, 0)
     rows = targets.blank(rows, live[:, :, None])
+    if not from_logits:
+        logits = _log(targets.blank(logits, live[:, :, None]))
 
     if step_loss is None:
-        steps = _cross_entropy(rows, logits, live)
+        steps = _cross_entropy(rows, logits)
     else:
         steps = _custom_loss(step_loss, rows, targets.blank(logits, live[:, :, None]))
     steps = targets.blank(tf.reshape(steps, tf.shape(weights)), live)
@@ -48,7 +57,14 @@ def sequence_terms(
     return Terms(steps * weights, divisor, tf.reduce_sum(weights))
 
 
-def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor, live: tf.Tensor) -> tf.Tensor:
+def _log(probabilities: tf.Tensor) -> tf.Tensor:
+    expected = "probabilities, as `from_logits` is False"
+    probabilities = checks.require_range(probabilities, 0, 1 + _ROUNDING, "y_pred", expected)
+    floor = tf.constant(_SMALLEST_PROBABILITY, probabilities.dtype)
+    return tf.math.log(where(probabilities < floor, floor, probabilities))
+
+
+def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     rows = _by_step(targets.require_ids_or_classes(rows, logits, "targets", _LAYOUTS))
 
     def with_ids() -> tf.Tensor:
@@ -56,8 +72,9 @@ def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor, live: tf.Tensor) -> tf.Te
         return cross_entropy_with_ids(_by_step(logits), ids)
 
     def with_rows() -> tf.Tensor:
-        cleared = _by_step(targets.blank(logits, live[:, :, None]))
-        return cross_entropy_with_rows(cleared, tf.cast(rows, logits.dtype))
+        soft = tf.cast(rows, logits.dtype)  # All zeros in a dead step.
+        cleared = targets.blank_rows(_by_step(logits), tf.reduce_any(tf.not_equal(soft, 0), 1))
+        return cross_entropy_with_rows(cleared, soft)
 
     return targets.by_layout(rows, with_ids, with_rows)
 
@@ -176,19 +193,17 @@ class SequenceLoss(SafeLoss):
     def _terms(
         self, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor], mask: Optional[tf.Tensor]
     ) -> Terms:
-        logits = self._logits(y_pred)
-        return sequence_terms(y_true, logits, weights, self.softmax_loss_function, *self._flags())
+        scores, from_logits = self._scores(y_pred)
+        step_loss = self.softmax_loss_function
+        return sequence_terms(y_true, scores, weights, step_loss, *self._flags(), from_logits)
 
-    def _logits(self, y_pred: Any) -> Any:
+    def _scores(self, y_pred: Any) -> Tuple[Any, bool]:
+        """`y_pred` or the logits behind it, and whether those are logits."""
         if self.from_logits and self.softmax_loss_function is not None:
-            return y_pred  # The user's function may well want probabilities.
+            return y_pred, True  # The user's function may well want probabilities.
         logits = logits_behind(y_pred, "Softmax")
         if logits is None:
-            if self.from_logits:
-                return y_pred
-            probabilities = as_prediction(y_pred)
-            floor = tf.constant(_SMALLEST_PROBABILITY, probabilities.dtype)
-            return tf.math.log(where(probabilities < floor, floor, probabilities))
+            return y_pred, self.from_logits
         if self.from_logits and not self._warned:
             self._warned = True
             warnings.warn(
@@ -196,7 +211,7 @@ class SequenceLoss(SafeLoss):
                 "logits behind that. Pass `from_logits=False`, or drop the softmax.",
                 stacklevel=2,
             )
-        return logits
+        return logits, True
 
     def _reduce(self, terms: Terms, reduction: str) -> tf.Tensor:
         return reduce(terms, reduction, axes=self._flags()[0])

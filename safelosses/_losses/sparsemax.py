@@ -42,9 +42,9 @@ def sparsemax_loss(
 ) -> tf.Tensor:
     """`sparsemax_loss_from_logits`, for a caller that has `sparsemax(logits)` already."""
     with tf.name_scope(name or "sparsemax_loss"):
-        z = _shifted(as_prediction(logits, "logits"))
+        q, z, labelled = _read_labels(labels, as_prediction(logits, "logits"), "labels")
         p = checks.require_broadcast(as_floats(sparsemax, "sparsemax", z.dtype), z, "sparsemax")
-        return in_type_of(logits, _loss(z, p, labels, "labels"))
+        return in_type_of(logits, blank(_loss(z, blank(p, labelled[..., None]), q), labelled))
 
 
 @register
@@ -59,8 +59,9 @@ def sparsemax_loss_from_logits(y_true: Any, logits_pred: Any) -> tf.Tensor:
         y_true: class ids, or rows that sum to 1. A row of zeros is padding, and gives 0.
         logits_pred: [B, ..., C].
     """
-    z = _shifted(as_prediction(as_logits(logits_pred), "logits_pred"))
-    return in_type_of(logits_pred, _loss(z, _project(z), y_true, "y_true"))
+    logits = as_prediction(as_logits(logits_pred), "logits_pred")
+    q, z, labelled = _read_labels(y_true, logits, "y_true")
+    return in_type_of(logits_pred, blank(_loss(z, _project(z), q), labelled))
 
 
 def _shifted(z: tf.Tensor) -> tf.Tensor:
@@ -82,14 +83,18 @@ def _project(z: tf.Tensor) -> tf.Tensor:
     return (kept - tau) * ones
 
 
-def _loss(z: tf.Tensor, p: tf.Tensor, labels: Any, name: str) -> tf.Tensor:
-    q = as_class_rows(labels, z, name)
+def _read_labels(labels: Any, logits: tf.Tensor, name: str) -> Tuple[tf.Tensor, ...]:
+    """The labels as rows, the shifted logits with padding cleared, and which rows have labels."""
+    q = as_class_rows(labels, logits, name)
     total = tf.reduce_sum(q, -1)
     valid = ~(tf.abs(total - 1) > _ROUNDING) | tf.equal(total, 0)
-    total = checks.require_all(total, valid, name, "rows that sum to 1")
+    labelled = tf.not_equal(checks.require_all(total, valid, name, "rows that sum to 1"), 0)
+    return q, _shifted(blank(logits, labelled[..., None])), labelled
 
+
+def _loss(z: tf.Tensor, p: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
     z = blank(z, p + q > 0)  # A class that neither has may be masked with -inf.
-    return blank(tf.reduce_sum((p - q) * (z - (p + q) / 2), -1), tf.not_equal(total, 0))
+    return tf.reduce_sum((p - q) * (z - (p + q) / 2), -1)
 
 
 @register

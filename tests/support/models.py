@@ -17,10 +17,14 @@ def build(host, x, masking=False, regularizer=None, rows=None):
     """The input and the output of the model."""
     layers = host.keras.layers
     source = layers.Input(batch_shape=(rows, *x.shape[1:]))
+    start = "zeros" if host.keras_3 else "identity"  # Keras 3.3 cannot load "identity" again.
     dense = layers.Dense(
-        x.shape[-1], use_bias=False, kernel_initializer="identity", kernel_regularizer=regularizer
+        x.shape[-1], use_bias=False, kernel_initializer=start, kernel_regularizer=regularizer
     )
-    return source, dense(layers.Masking(PADDING)(source) if masking else source)
+    output = dense(layers.Masking(PADDING)(source) if masking else source)
+    if host.keras_3:
+        dense.set_weights([np.eye(x.shape[-1])])
+    return source, output
 
 
 def compiled(host, loss, x, masking=False, rows=None, **options):
