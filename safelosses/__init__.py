@@ -39,6 +39,7 @@ from safelosses._losses.triplet import (
     triplet_hard_loss,
     triplet_semihard_loss,
 )
+from safelosses._sampling.batches import balanced_batches
 
 __version__ = "0.1.0"
 
@@ -58,6 +59,7 @@ __all__ = [
     "TripletSemiHardLoss",
     "WeightedKappaLoss",
     "angular_distance",
+    "balanced_batches",
     "contrastive_loss",
     "crf_accuracy",
     "crf_binary_score",

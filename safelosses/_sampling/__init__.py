@@ -1,0 +1,1 @@
+"""Batches of P classes by K rows."""

@@ -1,0 +1,115 @@
+"""The sampler, as a Keras sequence and as a dataset."""
+
+import copy
+from typing import Any, Callable, Iterator, Optional, Set, Tuple
+
+import numpy as np
+import tensorflow as tf
+
+from safelosses._compat.sequence import FIT_ANNOUNCES_EPOCHS, HostSequence, with_length
+from safelosses._core.arguments import invalid
+from safelosses._core.counts import count
+from safelosses._sampling.epochs import draw_epoch
+from safelosses._sampling.rows import number_classes, read_inputs, read_labels
+
+
+def balanced_batches(
+    x: Any, y: Any, classes_per_batch: int, samples_per_class: int, seed: Optional[int] = None
+) -> "BalancedBatches":
+    """Batches `(x, y)` of P classes by K rows, drawn anew each epoch, for `fit`.
+
+    An epoch holds about as many rows as `y`. Each row is in it, unless its class is too large
+    to fit with K rows in every batch. A class of fewer than K rows repeats some.
+
+    Args:
+        x: an array or a list, such as of file paths; for several inputs, a dict or list of arrays.
+        y: ids [N] or [N, 1] of any type, or one-hot rows [N, C].
+        classes_per_batch: P, at least 2.
+        samples_per_class: K, at least 2.
+        seed: fixes the batches of every epoch.
+    """
+    classes = count("classes_per_batch", classes_per_batch, low=2)
+    samples = count("samples_per_class", samples_per_class, low=2)
+    random = np.random.RandomState(None if seed is None else count("seed", seed, low=0))
+    labels = read_labels(y)
+    inputs = read_inputs(x, len(labels))
+    ids = number_classes(labels)
+    found = int(ids.max()) + 1
+    if found < classes:
+        expected = f"at most the number of classes in `y`, which is {found}"
+        raise ValueError(invalid("classes_per_batch", expected, classes))
+    if found == len(ids):
+        raise ValueError(invalid("y", "labels that some rows share", f"{found} different ones"))
+    return BalancedBatches((inputs, labels), ids, (classes, samples), random)
+
+
+class BalancedBatches(HostSequence):
+    """What `balanced_batches` returns: `len` batches an epoch, by index or by iteration."""
+
+    def __init__(
+        self, arrays: Any, ids: np.ndarray, layout: Tuple[int, int], random: np.random.RandomState
+    ) -> None:
+        super().__init__()
+        self._arrays, self._ids, self._layout, self._random = arrays, ids, layout, random
+        self._functions: Tuple[Callable[..., Any], ...] = ()
+        self.on_epoch_end()
+
+    def __len__(self) -> int:
+        return len(self._epoch)
+
+    def __getitem__(self, index: int) -> Any:
+        if not FIT_ANNOUNCES_EPOCHS and len(self._served) == len(self):
+            self.on_epoch_end()
+        rows = self._epoch[index]
+        self._served.add(index % len(self))
+        return self._batch(rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from map(self._batch, self._epoch)
+        self.on_epoch_end()
+
+    def on_epoch_end(self) -> None:
+        """Draws the next epoch. `fit` and a finished iteration do so by themselves."""
+        self._epoch = self._draw()
+        self._served: Set[int] = set()
+
+    def map(self, function: Callable[..., Any]) -> "BalancedBatches":
+        """These batches after `function(x, y)`, which gets arrays and returns the new batch."""
+        if not callable(function):
+            raise TypeError(invalid("function", "a function of `x` and `y`", repr(function)))
+        mapped = copy.copy(self)
+        mapped._random, mapped._served = copy.deepcopy(self._random), set()
+        mapped._functions = (*self._functions, function)
+        return mapped
+
+    def as_dataset(self) -> tf.data.Dataset:
+        """One epoch as a `tf.data` set, drawn anew on each pass. The data stays in Python."""
+
+        def epoch() -> Iterator[Any]:
+            return (_without_lists(self._batch(rows)) for rows in self._draw())
+
+        first = tf.nest.map_structure(np.asarray, _without_lists(self._batch(self._epoch[0])))
+        types = tf.nest.map_structure(_tensor_type, first)
+        shapes = tf.nest.map_structure(lambda array: tf.TensorShape(array.shape), first)
+        return with_length(tf.data.Dataset.from_generator(epoch, types, shapes), len(self))
+
+    def _draw(self) -> np.ndarray:
+        return draw_epoch(self._ids, *self._layout, self._random)
+
+    def _batch(self, rows: np.ndarray) -> Any:
+        batch = tf.nest.map_structure(lambda array: array[rows], self._arrays)
+        for function in self._functions:
+            batch = function(*batch)
+            if not isinstance(batch, tuple) or len(batch) not in (2, 3):
+                expected = "one that returns a tuple (x, y) or (x, y, weights)"
+                raise TypeError(invalid("function", expected, f"a {type(batch).__name__} from it"))
+        return batch
+
+
+def _without_lists(batch: Tuple[Any, ...]) -> Tuple[Any, ...]:
+    """`tf.data` would stack a list of several inputs into one tensor."""
+    return tuple(tuple(part) if isinstance(part, list) else part for part in batch)
+
+
+def _tensor_type(array: np.ndarray) -> tf.DType:
+    return tf.string if array.dtype.kind in "OSU" else tf.as_dtype(array.dtype)

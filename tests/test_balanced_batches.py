@@ -1,0 +1,159 @@
+"""The sampler: what each batch and epoch holds, and that every Keras trains on it."""
+
+import collections
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from safelosses import balanced_batches
+from tests.support.hosts import TF
+
+LABELS = np.arange(24) % 6
+
+
+def numbered(sizes, classes, samples, seed=0):
+    """Batches whose `x` is the row number, from classes of the given sizes."""
+    labels = np.random.RandomState(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    return labels, balanced_batches(np.arange(len(labels)), labels, classes, samples, seed)
+
+
+def rows_of(batches):
+    return [x.tolist() for x, _ in batches]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_batch_is_p_by_k_and_an_epoch_uses_rows_evenly(seed):
+    random = np.random.RandomState(seed)
+    sizes = np.append(random.geometric(0.15, random.randint(2, 12)), random.choice([2, 90]))
+    classes, samples = random.randint(2, len(sizes) + 1), random.randint(2, 6)
+    labels, batches = numbered(sizes, classes, samples, seed)
+    assert len(batches) == np.ceil(np.ceil(sizes / samples).sum() / classes)
+
+    uses = np.zeros(len(labels), int)
+    for rows, y in batches:
+        np.testing.assert_array_equal(y, labels[rows])
+        assert list(collections.Counter(y).values()) == [samples] * classes
+        assert len(set(rows)) == sum(min(sizes[label], samples) for label in set(y))
+        np.add.at(uses, rows, 1)
+    for label, size in enumerate(sizes):
+        own = uses[labels == label]
+        assert own.max() - own.min() <= 1
+        assert np.count_nonzero(own) == min(size, samples * len(batches))
+
+
+def test_a_seed_fixes_epochs_that_differ_from_each_other():
+    first, second, other = (numbered([8] * 6, 3, 2, seed)[1] for seed in (1, 1, 2))
+    epochs = [rows_of(first), rows_of(first)]
+    assert epochs == [rows_of(second), rows_of(second)]
+    assert epochs[0] != epochs[1]
+    assert epochs[0] != rows_of(other)
+
+
+def test_classes_meet_many_others_within_an_epoch():
+    _, batches = numbered([40] * 40, 4, 2)
+    assert len({label for _, y in batches if 0 in y for label in y}) > 15
+
+
+def test_more_classes_than_16_bits_count_and_no_data_in_the_graph():
+    labels = np.random.RandomState(0).permutation(140_000) // 2
+    batches = balanced_batches(np.arange(len(labels)), labels, 32, 2)
+    for rows, y in map(batches.__getitem__, range(0, len(batches), 100)):
+        assert len(set(rows)) == 64
+        assert list(collections.Counter(y).values()) == [2] * 32
+    with tf.Graph().as_default() as graph:
+        batches.as_dataset()
+    assert graph.as_graph_def().ByteSize() < 20_000
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [LABELS[:, None], np.eye(6)[LABELS], LABELS + 2**60, LABELS / 2, list("abcdef") * 4],
+    ids=["column", "one-hot", "huge", "float", "string"],
+)
+def test_labels_come_back_as_they_were_given(labels):
+    rows, y = balanced_batches(range(24), labels, 3, 2)[0]
+    np.testing.assert_array_equal(y, np.asarray(labels)[rows])
+    assert list(collections.Counter(LABELS[rows]).values()) == [2, 2, 2]
+
+
+def test_paths_are_mapped_in_python_or_by_tf_data(tmp_path):
+    paths = [tmp_path / f"{row}.txt" for row in range(len(LABELS))]
+    for path, label in zip(paths, LABELS):
+        path.write_text(str(label))
+    batches = balanced_batches({"path": paths}, LABELS, 3, 2)
+
+    x, y = batches.map(lambda x, y: (np.array([np.loadtxt(path) for path in x["path"]]), y))[0]
+    np.testing.assert_array_equal(x, y)
+    assert isinstance(batches[0][0]["path"][0], str)
+
+    def read(x, y):
+        return tf.strings.to_number(tf.io.read_file(x["path"][0])), y[0]
+
+    dataset = batches.as_dataset().map(read)
+    if tf.executing_eagerly():
+        x, y = next(iter(dataset))
+    else:
+        with tf.compat.v1.Session() as session:
+            x, y = session.run(tf.compat.v1.data.make_one_shot_iterator(dataset).get_next())
+    assert float(x) == int(y)
+
+
+def two_input_model(host):
+    sources = [host.keras.layers.Input((1,)) for _ in range(2)]
+    output = host.keras.layers.Dense(1)(host.keras.layers.Concatenate()(sources))
+    model = host.keras.Model(sources, output)
+    model.compile(host.sgd(0.0), "mse")
+    return model
+
+
+@pytest.mark.parametrize("form", ["sequence", "dataset"])
+def test_fit_gets_new_batches_each_epoch(host, form):
+    seen = []
+
+    def watch(x, y):
+        seen.append(frozenset(x[0][:, 0]))
+        return x, y
+
+    rows = np.arange(400, dtype=np.float32)[:, None]
+    batches = balanced_batches([rows, -rows], rows // 20, 10, 10, seed=0).map(watch)
+    model, options = two_input_model(host), {"epochs": 3, "verbose": 0}
+    if form == "sequence":
+        fit = model.fit_generator if host.standalone else model.fit
+        fit(batches, **options)
+    else:
+        host.needs("tf.data")
+        if host.graph or TF < (2, 2):
+            model.fit(batches.as_dataset().repeat(), steps_per_epoch=len(batches), **options)
+        else:
+            model.fit(batches.as_dataset(), **options)
+    assert len(set(seen)) >= 3 * len(batches) - 1
+
+
+@pytest.mark.parametrize(
+    ("argument", "change"),
+    [
+        ("classes_per_batch", {"classes_per_batch": 7}),
+        ("classes_per_batch", {"classes_per_batch": 1}),
+        ("samples_per_class", {"samples_per_class": 1}),
+        ("samples_per_class", {"samples_per_class": 2.0}),
+        ("seed", {"seed": "a"}),
+        ("x", {"x": np.zeros(23)}),
+        ("x", {"x": (row for row in range(24))}),
+        ("x", {"x": list(np.zeros((24, 24)))}),
+        (r"x\[1\]", {"x": [np.zeros(24), np.zeros(3)]}),
+        ("y", {"y": np.arange(24)}),
+        ("y", {"y": np.ones((24, 3))}),
+        ("y", {"y": np.where(LABELS, LABELS, np.nan)}),
+        ("y", {"y": []}),
+    ],
+)
+def test_an_impossible_request_names_its_argument(argument, change):
+    request = {"x": np.zeros(24), "y": LABELS, "classes_per_batch": 3, "samples_per_class": 2}
+    with pytest.raises((TypeError, ValueError), match=f"`{argument}` must be .* but got"):
+        balanced_batches(**{**request, **change})
+
+
+def test_a_mapped_function_must_return_a_batch():
+    with pytest.raises(TypeError, match="returns a tuple"):
+        numbered([4, 4], 2, 2)[1].map(lambda x, y: x)[0]
