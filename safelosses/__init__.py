@@ -39,12 +39,14 @@ from safelosses._losses.triplet import (
     triplet_hard_loss,
     triplet_semihard_loss,
 )
+from safelosses._metrics import ActiveTriplets, RecallAtK
 from safelosses._sampling.batches import balanced_batches
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CRF",
+    "ActiveTriplets",
     "CRFLoss",
     "ContrastiveLoss",
     "GIoULoss",
@@ -52,6 +54,7 @@ __all__ = [
     "NpairsLoss",
     "NpairsMultilabelLoss",
     "PinballLoss",
+    "RecallAtK",
     "SequenceLoss",
     "SigmoidFocalCrossEntropy",
     "SparsemaxLoss",

@@ -1,0 +1,80 @@
+"""A running mean that every host takes for a metric of its own."""
+
+import inspect
+from typing import Any, Tuple
+
+import tensorflow as tf
+
+from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
+from safelosses._compat.loss import _called_from
+from safelosses._compat.ops import without_autograph
+
+# A host wraps a foreign metric as a function, and then averages its running results. So one
+# host keeps the state, and we are a metric in name for the others. Keras 2 asks far more of a
+# metric than Keras 3 does, so it keeps the state where both are installed.
+_KEEPER, *_OTHERS = sorted((k for k in HOSTS.values() if not is_standalone(k)), key=is_keras_3)
+_BASES = (_KEEPER.metrics.Mean, *(keras.metrics.Metric for keras in _OTHERS))
+_EveryMean: Any = type("Mean", _BASES, {"__module__": __name__})
+
+_STANDALONE = [keras for keras in HOSTS.values() if is_standalone(keras)]
+
+
+class HostMean(_EveryMean):
+    """The weighted mean of what `_rows` returns, over the batches since the last reset."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, dtype="float32")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:  # Keras 3 and 2.3.1 assign it, which Keras 2 forbids.
+        self._name = name
+
+    def _rows(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tuple[tf.Tensor, tf.Tensor]:
+        """Values [B] and their weights [B], in float32."""
+        raise NotImplementedError
+
+    @without_autograph
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        """Adds a batch."""
+        if _OTHERS and _called_from("keras.src.trainers", "_symbolic_build"):
+            return None  # A dry run of Keras 3, outside any replica, where Keras 2 cannot update.
+        # TF 1.14 rewrites this method regardless, which breaks `super()`.
+        return _EveryMean.update_state(self, *self._rows(y_true, y_pred, sample_weight))
+
+
+class _StandaloneMean(HostMean):
+    """Serves standalone Keras as well as tf.keras."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        update_state = self.update_state  # tf.keras has wrapped it for this instance.
+
+        def update_for_either(*args: Any, **kwargs: Any) -> Any:
+            update = update_state(*args, **kwargs)
+            return [update] if _called_by_standalone() else update  # 2.3.1 iterates over it.
+
+        object.__setattr__(self, "update_state", update_for_either)
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
+        if not _called_by_standalone():
+            return super().__call__(y_true, y_pred, sample_weight=sample_weight)
+        # 2.2.4 has no metric class. It averages the value of each batch.
+        values, weights = self._rows(y_true, y_pred, sample_weight)
+        return tf.math.divide_no_nan(tf.reduce_sum(values * weights), tf.reduce_sum(weights))
+
+
+def _called_by_standalone() -> bool:
+    """Whether standalone Keras called the function that asks."""
+    caller: Any = inspect.currentframe()
+    return caller.f_back.f_back.f_globals.get("__name__", "").startswith("keras.engine.")
+
+
+for _keras in _STANDALONE:
+    if hasattr(_keras.metrics, "Metric"):  # From 2.3.
+        _keras.metrics.Metric.register(_StandaloneMean)
+
+HostMetric: Any = _StandaloneMean if _STANDALONE else HostMean
