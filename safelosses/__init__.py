@@ -13,6 +13,7 @@ from safelosses._crf.functions import (
 from safelosses._crf.layer import CRF
 from safelosses._crf.loss import CRFLoss
 from safelosses._crf.tagging import crf_accuracy, crf_tags
+from safelosses._diagnosis.diagnose import diagnose
 from safelosses._losses.contrastive import ContrastiveLoss, contrastive_loss
 from safelosses._losses.distances import angular_distance, pairwise_distance
 from safelosses._losses.focal import SigmoidFocalCrossEntropy, sigmoid_focal_crossentropy
@@ -72,6 +73,7 @@ __all__ = [
     "crf_sequence_score",
     "crf_tags",
     "crf_unary_score",
+    "diagnose",
     "giou_loss",
     "lifted_struct_loss",
     "npairs_loss",

@@ -1,0 +1,1 @@
+"""Runs one batch through a model and its losses, and says why it would not learn."""

@@ -1,0 +1,105 @@
+"""Finds where a NaN or an infinity first appears, once it has reached the loss or a gradient."""
+
+from typing import Any, List, Optional, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from safelosses._compat.models import variable_name
+from safelosses._compat.runs import Run
+from safelosses._diagnosis.batch import Batch
+from safelosses._diagnosis.objectives import Objective
+from safelosses._diagnosis.report import Finding
+
+_GUARD = "Keep the operand of each log, root and division away from 0, and that of each exp small."
+
+
+def flaw(value: Any) -> Optional[str]:
+    """What a float array holds that is not finite, in words, or None."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "fV":  # bfloat16 is "V".
+        return None
+    if np.isfinite(value).all():
+        return None
+    return "NaN" if np.isnan(value).any() else "infinity"
+
+
+def dense(gradient: Any) -> tf.Tensor:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def in_data(batch: Batch) -> Optional[Finding]:
+    for part, arrays in zip(Batch._fields, batch):
+        keys = sorted(arrays) if isinstance(arrays, dict) else None
+        flat = tf.nest.flatten(arrays)
+        for place, array in enumerate(flat):
+            if flaw(array):
+                key = keys[place] if keys and len(keys) == len(flat) else place
+                name = part if array is arrays else f"{part}[{key!r}]"
+                index = np.argwhere(~np.isfinite(array))[0].tolist()
+                return Finding(
+                    "non-finite-input",
+                    f"The batch's `{name}` holds {flaw(array)}, first at {index}.",
+                    "Drop or fill those values, and check the preprocessing for a division by 0.",
+                )
+    return None
+
+
+def in_model(run: Run) -> Optional[Finding]:
+    """The first variable or layer whose values are not finite."""
+    for variable, value in run.save():
+        if flaw(np.asarray(value)):
+            return Finding(
+                "non-finite-variable",
+                f"The variable {variable_name(variable)} holds {flaw(np.asarray(value))} already.",
+                "An earlier step diverged. Start again from fresh weights or a checkpoint, with "
+                "a lower learning rate or with `clipnorm`.",
+            )
+    places = [(f"the layer '{c.layer.name}'", t) for c in run.forward.calls for t in c.outputs]
+    places += [("the model's `call`", t) for t in tf.nest.flatten(run.forward.outputs)]
+    flaws = [flaw(value) for value in run.values([tensor for _, tensor in places])]
+    if not any(flaws[-len(tf.nest.flatten(run.forward.outputs)) :]):
+        return None  # A mask of -inf that the model has dealt with is no fault.
+    place, found = next((place, found) for (place, _), found in zip(places, flaws) if found)
+    return Finding("non-finite-output", f"{found} first appears in {place}.", _GUARD)
+
+
+def in_loss(objective: Optional[Objective], found: str) -> Finding:
+    name = objective or "A regularizer, or a loss from `add_loss`,"
+    return Finding("non-finite-loss", f"{name} gives {found} from finite outputs.", _GUARD)
+
+
+def in_gradient(run: Run, total: tf.Tensor, spoilt: Sequence[Any]) -> Finding:
+    """`spoilt` holds the variables whose gradient is not finite."""
+    return Finding(
+        "non-finite-gradient",
+        f"The loss is finite, but the gradient of {', '.join(map(variable_name, spoilt))} is "
+        f"not. Going backwards, that starts in {_origin(run, total, spoilt)}.",
+        "Look there for a root, norm or power of 0, or for a `tf.where` whose unused side is not "
+        "finite. Make the operand safe first, as in `tf.sqrt(tf.maximum(x, 1e-12))`.",
+    )
+
+
+def _origin(run: Run, total: tf.Tensor, spoilt: Sequence[Any]) -> str:
+    calls = run.forward.calls
+    # What comes before the first variable needs no gradient, and may have none defined.
+    calls = calls[next((i for i, c in enumerate(calls) if c.layer.trainable_weights), len(calls)) :]
+    outputs = tf.nest.flatten(run.forward.outputs)
+    tensors = [*outputs, *(tensor for call in calls for tensor in call.outputs)]
+    bad = {id(each) for each in (*spoilt, *_with_bad_gradient(run, total, tensors))}
+
+    def any_bad(items: Sequence[Any]) -> bool:
+        return any(id(item) in bad for item in items)
+
+    if any_bad(outputs):
+        return "the loss"
+    for layer, inputs, results in calls:
+        if not any_bad(results) and any_bad([*inputs, *layer.trainable_weights]):
+            return f"the layer '{layer.name}'"
+    return "the model's `call`, a regularizer or a loss from `add_loss`"
+
+
+def _with_bad_gradient(run: Run, total: tf.Tensor, tensors: List[tf.Tensor]) -> List[tf.Tensor]:
+    floats = [tensor for tensor in tensors if tensor.dtype.is_floating]
+    pairs = [pair for pair in zip(floats, run.gradients(total, floats)) if pair[1] is not None]
+    values = run.values([dense(gradient) for _, gradient in pairs]) if pairs else []
+    return [tensor for (tensor, _), value in zip(pairs, values) if flaw(value)]
