@@ -18,22 +18,24 @@ from tensorflow import keras
 from safelosses import ActiveTriplets, RecallAtK, TripletHardLoss, balanced_batches
 
 PICTURE = pathlib.Path("build/digits.png")
-MARGIN = 0.5
+MARGIN, EPOCHS = 0.5, 25
 
 keras.utils.set_random_seed(0)
 images, digits = load_digits(return_X_y=True)
 x, x_test, y, y_test = train_test_split(images / 16, digits, stratify=digits, random_state=0)
+batches = balanced_batches(x, y, classes_per_batch=10, samples_per_class=4, seed=0)
 
 model = keras.Sequential(
     [
         keras.Input([64]),
+        keras.layers.GaussianNoise(0.15),
         keras.layers.Dense(128, activation="relu"),
         keras.layers.Dense(8),
         keras.layers.UnitNormalization(),
     ]
 )
 model.compile(
-    keras.optimizers.Adam(0.003),
+    keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.005, EPOCHS * len(batches))),
     TripletHardLoss(MARGIN),
     metrics=[RecallAtK(1), ActiveTriplets(MARGIN)],
 )
@@ -51,8 +53,7 @@ def judge(moment, panel):
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
 judge("before training", left)
-batches = balanced_batches(x, y, classes_per_batch=10, samples_per_class=4, seed=0)
-model.fit(batches, epochs=25, verbose=2)
+model.fit(batches, epochs=EPOCHS, verbose=2)
 accuracy, dots = judge("after training", right)
 
 figure.legend(*dots.legend_elements(), loc="outside right", frameon=False)

@@ -24,6 +24,25 @@ def test_a_convolutional_model_trains_through_fit_generator(flags):
     assert f"Keras 2.3.1, eager {not flags}" in printed
 
 
+def on(release, script, faults):
+    elsewhere = pytest.mark.skipif(release != TF, reason=f"reported on TF {release}")
+    return pytest.param(script, faults, marks=elsewhere, id=script)
+
+
+@pytest.mark.parametrize(
+    ("script", "faults"),
+    [
+        on((1, 14), "autoencoder_none_gradient.py", ["gradient-cut", "unused-branch"]),
+        on((2, 1), "disconnected_triplet_loss.py", ["loss-is-a-tensor", "loss-ignores-output"]),
+        on((2, 2), "ctc_empty_weights.py", ["empty-weights"]),
+    ],
+)
+def test_a_report_fails_is_diagnosed_and_trains_with_the_remedy(script, faults):
+    printed = python(f"compat/reports/{script}")
+    assert re.findall(r"^As reported: .*\n(.*)", printed, re.M) == faults
+    assert "With the remedy" in printed
+
+
 def test_the_command_names_the_release_and_every_host():
     printed = python("-m", "safelosses")
     assert re.search(rf"^TensorFlow +{tf.__version__}$", printed, re.M)
@@ -45,16 +64,26 @@ def test_keras_on_another_backend_gets_a_clear_error():
     assert "its backend is 'jax'" in python("-c", program, KERAS_BACKEND="jax")
 
 
-@pytest.mark.skipif(TF < (2, 15), reason="the examples are written for current releases")
-@pytest.mark.parametrize("page", ["README.md", "docs/losses.md", "docs/keras.md"])
-def test_examples_in_the_docs(page, tmp_path, monkeypatch):
-    """Runs a page's examples in order. A line `expression  # number` is checked as well."""
+newest_only = pytest.mark.skipif(TF < (2, 22), reason="the examples are for the newest release")
+PAGES = ["losses", "keras", "crf", "batches-and-metrics", "troubleshooting"]
+
+
+@newest_only
+def test_the_tagger_gets_more_sentences_right_with_a_crf():
+    printed = python("examples/tagger.py")
+    shares = dict(re.findall(r"^(\w+): ([\d.]+)% of sentences", printed, re.M))
+    assert float(shares["CRFLoss"]) > float(shares["SequenceLoss"]) > 40
+
+
+@newest_only
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+def test_examples_in_the_docs(page, tmp_path, monkeypatch, capsys):
+    """Runs a page's examples in order, and checks its output and each `expression  # number`."""
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    assert blocks
-    check = r"assert_close(\1, \2, 1e-3)"
-    names = {"assert_close": assert_close}
-    for block in blocks:
-        exec(
-            re.sub(r"^(\S.*?)  # (-?\d[\d.]*|\[[-\d., \[\]]+\])$", check, block, flags=re.M), names
-        )
+    text = (ROOT / page).read_text("utf-8")
+    program = "\n".join(re.findall(r"```python\n(.*?)```", text, re.S))
+    assert program
+    claim = re.compile(r"^(\S.*?)  # (-?\d[\d.]*|\[[-\d., \[\]]+\])$", re.M)
+    exec(claim.sub(r"assert_close(\1, \2, 1e-3)", program), {"assert_close": assert_close})
+    printed = capsys.readouterr().out
+    assert all(shown in printed for shown in re.findall(r"```text\n(.*?)```", text, re.S))
