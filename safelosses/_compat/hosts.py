@@ -65,11 +65,11 @@ def register(saveable: Saveable) -> Saveable:
         # Older hosts save classes under the bare name, and h5 does so with every function.
         # That name is not ours alone, so whoever holds it keeps it.
         if not hasattr(keras.activations, name):
-            known.setdefault(name, _under_bare_name(saveable))
+            known.setdefault(name, under_bare_name(saveable))
     return saveable
 
 
-def _under_bare_name(saveable: Any) -> Any:
+def under_bare_name(saveable: Any) -> Any:
     # On loading, TF 2.1 to 2.5 swaps every string that names a registered function for that
     # function, even the name of a user's layer. It leaves other callables alone.
     if (2, 1) <= TF_RELEASE < (2, 6) and not isinstance(saveable, type):
