@@ -1,6 +1,7 @@
 """The TensorFlow Addons losses, correct and fast, on every TensorFlow since 1.14."""
 
 from safelosses import _compat  # noqa: F401  (first: it explains a missing TensorFlow)
+from safelosses._addons.patch import patch_addons, unpatch_addons
 from safelosses._crf.functions import (
     crf_binary_score,
     crf_decode,
@@ -79,6 +80,7 @@ __all__ = [
     "npairs_loss",
     "npairs_multilabel_loss",
     "pairwise_distance",
+    "patch_addons",
     "pinball_loss",
     "sequence_loss",
     "sigmoid_focal_crossentropy",
@@ -87,6 +89,7 @@ __all__ = [
     "sparsemax_loss_from_logits",
     "triplet_hard_loss",
     "triplet_semihard_loss",
+    "unpatch_addons",
     "viterbi_decode",
     "weighted_kappa_loss",
 ]

@@ -1,0 +1,243 @@
+"""Addons 0.13 to 0.23."""
+
+from typing import Any, ClassVar, Dict, Optional, Tuple
+
+import tensorflow as tf
+
+from safelosses._addons.faces.base import Face, RowsFace, ScalarFace, face
+from safelosses._addons.faces.errors import text
+from safelosses._compat.keras_2 import with_autograph
+from safelosses._core import arguments
+from safelosses._crf import functions as crf
+from safelosses._losses import (
+    contrastive,
+    distances,
+    focal,
+    giou,
+    kappa,
+    lifted,
+    npairs,
+    pinball,
+    sequence,
+    triplet,
+)
+from safelosses._losses import sparsemax as sparse
+from safelosses._pairs.spaces import Metric, read_metric
+
+angular_distance = face(distances.angular_distance, __name__)
+contrastive_loss = face(contrastive.contrastive_loss, __name__)
+crf_binary_score = face(crf.crf_binary_score, __name__)
+crf_decode = face(crf.crf_decode, __name__)
+crf_log_likelihood = face(crf.crf_log_likelihood, __name__)
+crf_log_norm = face(crf.crf_log_norm, __name__)
+crf_sequence_score = face(crf.crf_sequence_score, __name__)
+crf_unary_score = face(crf.crf_unary_score, __name__)
+lifted_struct_loss = face(lifted.lifted_struct_loss, __name__)
+npairs_loss = face(npairs.npairs_loss, __name__)
+npairs_multilabel_loss = face(npairs.npairs_multilabel_loss, __name__)
+pairwise_distance = face(distances.pairwise_distance, __name__)
+pinball_loss = face(pinball.pinball_loss, __name__)
+sequence_loss = face(sequence.sequence_loss, __name__)
+sigmoid_focal_crossentropy = face(focal.sigmoid_focal_crossentropy, __name__)
+sparsemax = face(sparse.sparsemax, __name__)
+sparsemax_loss = face(sparse.sparsemax_loss, __name__)
+sparsemax_loss_from_logits = face(sparse.sparsemax_loss_from_logits, __name__)
+viterbi_decode = face(crf.viterbi_decode, __name__)
+
+
+@face
+def triplet_hard_loss(
+    y_true: Any, y_pred: Any, margin: Any = 1.0, soft: bool = False, distance_metric: Metric = "L2"
+) -> tf.Tensor:
+    """`safelosses.triplet_hard_loss`."""
+    return triplet.triplet_hard_loss(y_true, y_pred, margin, soft, _metric(distance_metric))
+
+
+@face
+def triplet_semihard_loss(
+    y_true: Any, y_pred: Any, margin: Any = 1.0, distance_metric: Metric = "L2"
+) -> tf.Tensor:
+    """`safelosses.triplet_semihard_loss`."""
+    return triplet.triplet_semihard_loss(y_true, y_pred, margin, _metric(distance_metric))
+
+
+@face
+def giou_loss(y_true: Any, y_pred: Any, mode: str = "giou") -> tf.Tensor:
+    """`safelosses.giou_loss`, without its axes of size 1."""
+    return tf.squeeze(giou.giou_loss(y_true, y_pred, mode))
+
+
+def _metric(metric: Any) -> Metric:
+    if callable(metric):
+        return with_autograph(metric)
+    try:
+        return read_metric(metric)
+    except ValueError as error:  # Addons tries to call what it does not know.
+        raise TypeError(str(error)) from None
+
+
+class _TripletFace(ScalarFace):
+    def _keep_metric(self, metric: Metric) -> None:
+        self.distance_metric = metric if callable(metric) else text("distance_metric", metric)
+
+    def _native_metric(self) -> Metric:
+        return self.distance_metric
+
+    def _settings(self) -> Dict[str, Any]:
+        return {**super()._settings(), "distance_metric": _metric(self._native_metric())}
+
+    @classmethod
+    def _from_addons(cls, config: Dict[str, Any]) -> Dict[str, Any]:
+        config = super()._from_addons(config)
+        if config["distance_metric"] == "L1":  # Only 0.10 wrote that, for the Euclidean.
+            config["distance_metric"] = "euclidean"
+        return config
+
+
+class TripletHardLoss(_TripletFace, triplet.TripletHardLoss):
+    """`safelosses.TripletHardLoss`, always a scalar."""
+
+    _config_names: ClassVar[Tuple[str, ...]] = ("margin", "soft", "distance_metric")
+
+    def __init__(
+        self,
+        margin: Any = 1.0,
+        soft: bool = False,
+        distance_metric: Metric = "L2",
+        name: Optional[str] = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(margin, soft, name=name, reduction="none")
+        self._keep_metric(distance_metric)
+        self._ignore(kwargs)
+
+
+class TripletSemiHardLoss(_TripletFace, triplet.TripletSemiHardLoss):
+    """`safelosses.TripletSemiHardLoss`, always a scalar."""
+
+    _config_names: ClassVar[Tuple[str, ...]] = ("margin", "distance_metric")
+
+    def __init__(
+        self,
+        margin: Any = 1.0,
+        distance_metric: Metric = "L2",
+        name: Optional[str] = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(margin, name=name, reduction="none")
+        self._keep_metric(distance_metric)
+        self._ignore(kwargs)
+
+
+class LiftedStructLoss(ScalarFace, lifted.LiftedStructLoss):
+    """`safelosses.LiftedStructLoss`, always a scalar."""
+
+    _config_names = ("margin",)
+
+    def __init__(self, margin: Any = 1.0, name: Optional[str] = None, **kwargs: Any) -> None:
+        super().__init__(margin, name, reduction="none")
+        self._ignore(kwargs)
+
+
+class NpairsLoss(ScalarFace, npairs.NpairsLoss):
+    """`safelosses.NpairsLoss`, always a scalar."""
+
+    def __init__(self, name: str = "npairs_loss") -> None:
+        super().__init__(name, reduction="none")
+
+
+class NpairsMultilabelLoss(ScalarFace, npairs.NpairsMultilabelLoss):
+    """`safelosses.NpairsMultilabelLoss`, always a scalar."""
+
+    def __init__(self, name: str = "npairs_multilabel_loss") -> None:
+        super().__init__(name, reduction="none")
+
+
+class SequenceLoss(ScalarFace, sequence.SequenceLoss):
+    """`safelosses.SequenceLoss`, reduced by its flags alone."""
+
+    # Addons wrote none of these, and so lost them.
+    _config_names = (
+        "average_across_timesteps",
+        "average_across_batch",
+        "sum_over_timesteps",
+        "sum_over_batch",
+        "softmax_loss_function",
+    )
+
+    def __init__(
+        self,
+        average_across_timesteps: bool = False,
+        average_across_batch: bool = False,
+        sum_over_timesteps: bool = True,
+        sum_over_batch: bool = True,
+        softmax_loss_function: sequence.StepLoss = None,
+        name: Optional[str] = None,
+    ) -> None:
+        super().__init__(softmax_loss_function=softmax_loss_function, name=name, reduction="none")
+        flags = average_across_timesteps, average_across_batch, sum_over_timesteps, sum_over_batch
+        for key, value in zip(self._config_names, flags):  # A conflict waits for the first call.
+            setattr(self, key, arguments.flag(key, value))
+
+    def _unshared(self, loss: tf.Tensor) -> tf.Tensor:
+        return loss  # Addons hid this class's reduction from the old loop, which so divides.
+
+
+class WeightedKappaLoss(Face, kappa.WeightedKappaLoss):
+    """`safelosses.WeightedKappaLoss`, whose `reduction` sets its scale on replicas."""
+
+    _config_names = ("num_classes", "weightage", "epsilon")
+
+    @property
+    def _applied_reduction(self) -> str:  # type: ignore[override]
+        return self._reduction
+
+
+class ContrastiveLoss(Face, contrastive.ContrastiveLoss):
+    """`safelosses.ContrastiveLoss`."""
+
+    _config_names = ("margin",)
+
+
+class SparsemaxLoss(Face, sparse.SparsemaxLoss):
+    """`safelosses.SparsemaxLoss`."""
+
+    _config_names = ("from_logits",)
+
+
+class PinballLoss(RowsFace, pinball.PinballLoss):
+    """`safelosses.PinballLoss`, to which [N] without weights is one row."""
+
+    _config_names = ("tau",)
+    _unweighted = pinball_loss
+
+
+class GIoULoss(RowsFace, giou.GIoULoss):
+    """`safelosses.GIoULoss`, which without weights drops axes of size 1."""
+
+    _config_names = ("mode",)
+    _unweighted = giou_loss
+
+    def __init__(
+        self, mode: str = "giou", reduction: str = "auto", name: Optional[str] = "giou_loss"
+    ) -> None:
+        super().__init__(reduction=reduction, name=name)
+        self.mode = text("mode", mode)
+
+
+class SigmoidFocalCrossEntropy(RowsFace, focal.SigmoidFocalCrossEntropy):
+    """`safelosses.SigmoidFocalCrossEntropy`, unreduced by default."""
+
+    _config_names = ("from_logits", "alpha", "gamma")
+    _unweighted = sigmoid_focal_crossentropy
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        alpha: Any = 0.25,
+        gamma: Any = 2.0,
+        reduction: str = "none",
+        name: str = "sigmoid_focal_crossentropy",
+    ) -> None:
+        super().__init__(from_logits, alpha, None, reduction, name)
+        self.gamma = None if gamma is None else arguments.number("gamma", gamma)

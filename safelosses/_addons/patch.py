@@ -1,0 +1,116 @@
+"""Puts the patch in place, takes it away, and reports on it."""
+
+import itertools
+import re
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Optional, Tuple
+
+from safelosses._addons import installed, stand_in
+from safelosses._addons.faces import LATEST, OLDEST, faces_of
+from safelosses._addons.names import PACKAGE
+from safelosses._addons.registries import register_faces
+from safelosses._compat.runtime import release
+from safelosses._core.arguments import invalid
+
+
+class _Patch(NamedTuple):
+    version: str
+    names: Tuple[str, ...]
+    summary: str
+    undo: ExitStack
+
+
+_current: Optional[_Patch] = None
+
+
+class PatchReport:
+    """What `patch_addons` did, to print. As a context manager, it undoes that on leaving.
+
+    Attributes:
+        version: the release of Addons whose meanings the names have.
+        names: what was replaced or supplied, each under the module that defines it.
+    """
+
+    def __init__(self, patch: _Patch, earlier: Optional[_Patch]) -> None:
+        self.version: str = patch.version
+        self.names: Tuple[str, ...] = tuple(f"{PACKAGE}.{name}" for name in patch.names)
+        self._patch, self._earlier = patch, earlier
+
+    def __repr__(self) -> str:
+        parts = [name.rpartition(".") for name in self._patch.names]
+        lines = [
+            f"  {module}: {', '.join(name for _, _, name in group)}"
+            for module, group in itertools.groupby(parts, lambda part: part[0])
+        ]
+        return "\n".join([self._patch.summary, *lines])
+
+    def __enter__(self) -> "PatchReport":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._earlier is None:
+            unpatch_addons()
+        else:
+            _switch_to(self._earlier.version)
+
+
+def patch_addons(version: Optional[str] = None) -> PatchReport:
+    """Makes the losses of `tensorflow_addons` ours, whether or not it is installed.
+
+    An Addons that imports has its losses, distances and CRF functions replaced, and keeps all
+    else. Otherwise a package of that name is supplied. Models that Addons saved then load with
+    no `custom_objects`. Names imported before the call keep the old object.
+
+    Args:
+        version: the release whose signatures and formulas to keep, from "0.6" to "0.23". By
+            default it is that of a patch already in place, or the installed one, or "0.23".
+
+    Returns:
+        A report to print. In a `with` statement, it restores what was there before the call.
+    """
+    earlier = _current
+    return PatchReport(_switch_to(None if version is None else _read_version(version)), earlier)
+
+
+def unpatch_addons() -> None:
+    """Undoes `patch_addons`, however often it was called. Losses already made go on working."""
+    global _current
+    if _current is not None:
+        _current.undo.close()
+        _current = None
+
+
+def _read_version(version: Any) -> str:
+    """With all three numbers, as it becomes the stand-in's `__version__`."""
+    complaint = invalid("version", 'a release of Addons from "0.6" to "0.23"', repr(version))
+    if not isinstance(version, str):  # As a number, 0.10 would be 0.1.
+        raise TypeError(complaint)
+    if not (re.fullmatch(r"\d+\.\d+(\.\d+)?", version) and OLDEST <= release(version) <= LATEST):
+        raise ValueError(complaint)
+    return version if version.count(".") == 2 else f"{version}.0"
+
+
+def _switch_to(version: Optional[str]) -> _Patch:
+    global _current
+    if _current is None or (version and release(version) != release(_current.version)):
+        unpatch_addons()
+        _current = _apply(version)
+    return _current
+
+
+def _apply(version: Optional[str]) -> _Patch:
+    found = installed.find()
+    version = version or found.version or "{}.{}.0".format(*LATEST)
+    faces = faces_of(release(version))
+    addons = f"TensorFlow Addons {found.version or ''}".rstrip()
+    with ExitStack() as undo:
+        if found.problem is None:
+            names = installed.replace(faces, undo)
+            action = f"In {addons}, safelosses replaced"
+        else:
+            faces.update(stand_in.EXTRA_FACES)
+            names = stand_in.supply(faces, version, undo)
+            action = f"{addons} {found.problem}, so safelosses supplied"
+        register_faces(faces, undo)
+        summary = f"{action} {len(names)} names, with the meanings of {version}:"
+        return _Patch(version, tuple(names), summary, undo.pop_all())

@@ -1,0 +1,99 @@
+"""`patch_addons()` and `python -m safelosses run`, in processes of their own."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.hosts import TF
+from tests.support.scripts import ROOT, python
+
+INSTALLED = importlib.util.find_spec("tensorflow_addons") is not None
+RUN = ["-m", "safelosses", "run"]
+
+
+def check(*names, only="", **variables):
+    files = [f"tests/patching/check_{name}.py" for name in names]
+    options = ["-q", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider", "-k", only]
+    python("-m", "pytest", *options, *files, **variables)
+
+
+def test_the_state_of_this_environment():
+    state = "installed" if INSTALLED and TF < (2, 16) else "stand_in"
+    saved = ["saved_models"] if TF == (2, 15) or TF >= (2, 22) else []
+    # TF 2.16 spends half a minute of AutoGraph on tf_keras in each process. 2.22 has that host.
+    check(state, "any_state", *saved, only="not tf_keras" if TF == (2, 16) else "")
+
+
+@pytest.mark.skipif(not INSTALLED or TF < (2, 16), reason="needs Addons beside Keras 3")
+def test_legacy_keras():
+    check("legacy_keras", "installed", TF_USE_LEGACY_KERAS="1")
+
+
+def test_importing_safelosses_patches_nothing():
+    import safelosses  # noqa: F401
+
+    triplet = sys.modules.get("tensorflow_addons.losses.triplet")
+    assert triplet is None or triplet.TripletSemiHardLoss.__module__ == triplet.__name__
+    assert (importlib.util.find_spec("tensorflow_addons") is not None) == INSTALLED
+
+
+PROGRAM = """
+import json, sys
+import neighbour
+import tensorflow_addons as tfa
+print(json.dumps([__name__, sys.argv, tfa.losses.triplet_hard_loss.__doc__]))
+sys.exit(7)
+"""
+
+
+@pytest.mark.skipif(TF != (2, 3), reason="the same on any release, so CI's lightest one runs it")
+@pytest.mark.parametrize("as_module", [False, True], ids=["script", "module"])
+def test_run_keeps_the_arguments_and_the_exit_status(as_module, tmp_path):
+    script = tmp_path / "program" / "train.py"
+    script.parent.mkdir()
+    script.write_text(PROGRAM)
+    (tmp_path if as_module else script.parent).joinpath("neighbour.py").touch()
+    start = ["--addons-version", "0.9", "-m", "program.train"] if as_module else [str(script)]
+    arguments = ["--", "-h", "two words", "-m", "--addons-version", "run", ""]
+    finished = subprocess.run(
+        [sys.executable, *RUN, *start, *arguments],
+        cwd=str(tmp_path),
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+    )
+    assert finished.returncode == 7
+    name, argv, documentation = json.loads(finished.stdout.decode())
+    assert (name, argv) == ("__main__", [str(script), *arguments])
+    assert ("squared" in documentation) == as_module
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ([], "required: program"),
+        (["missing.py"], "there is no script 'missing.py'"),
+        (["--addons-version", "9", "-m", "this"], "`version` must be a release of Addons"),
+    ],
+)
+def test_run_refuses_a_bad_command(words, complaint, capsys):
+    from safelosses._addons.run import run
+
+    with pytest.raises(SystemExit, match="2"):
+        run(words)
+    assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.skipif(TF < (2, 22), reason="shows the newest release, which has no Addons")
+def test_the_example_trains_unedited():
+    example = ROOT / "examples" / "written_for_addons.py"
+    assert not re.search(r"(import|from) safelosses", example.read_text())
+    before, after = map(
+        int, re.findall(r"accuracy \w+: (\d+)%", python(*RUN, example, "--epochs", 5))
+    )
+    assert before < 60
+    assert after > 90
