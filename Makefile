@@ -10,8 +10,8 @@ READY = .venv/ready
 demo: $(READY)  ## Train an embedding of digits, and draw it.
 	.venv/bin/python examples/digits.py
 
-test: $(READY)  ## Run the tests on the newest TensorFlow.
-	.venv/bin/python -m pytest -q --disable-warnings
+test: $(READY)  ## Run the tests on the newest TensorFlow. ARGS go to pytest.
+	$(NOX) -s test -- $(ARGS)
 
 lint: $(READY)
 	.venv/bin/ruff check

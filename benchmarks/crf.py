@@ -1,7 +1,8 @@
 """Times the CRF's likelihood and its gradients against Addons 0.23, on TF 2.15."""
 
 import numpy as np
-from timing import milliseconds, training_step
+import tensorflow_addons as tfa
+from timing import milliseconds, print_table, training_step
 
 import safelosses
 
@@ -18,11 +19,9 @@ def negative_log_likelihood(crf):
 
 def cases():
     """Yields a title, our step and Addons' step. Scores and transitions both get a gradient."""
-    import tensorflow_addons as tfa
-
     random = np.random.RandomState(0)
     for count, extreme in [(17, False), (64, False), (17, True), (64, True)]:
-        title = f"CRF, batch {BATCH}, length {LENGTH}, {count} tags"
+        title = f"{count} tags"
         scores = np.float32(random.normal(size=(BATCH, LENGTH, count)))
         transitions = np.float32(random.normal(size=(count, count)))
         tags = np.int32(random.randint(count, size=(BATCH, LENGTH)))
@@ -36,6 +35,8 @@ def cases():
 
 
 if __name__ == "__main__":
-    for title, *steps in cases():
-        ours, theirs = milliseconds(*steps)
-        print(f"{title}: {ours:.1f} ms, Addons {theirs:.1f} ms, {theirs / ours:.1f}x")
+    times = ((title, *milliseconds(*steps)) for title, *steps in cases())
+    rows = ((title, ours, theirs, theirs / ours) for title, ours, theirs in times)
+    print_table(
+        [f"CRF, batch {BATCH}, length {LENGTH}", "Ours, ms", "Addons, ms", "Speed-up"], rows
+    )

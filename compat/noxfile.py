@@ -16,6 +16,7 @@ COMPAT = Path(__file__).parent
 ROOT = COMPAT.parent
 RESULTS = ROOT / "build" / "results"
 ENVIRONMENTS = nox.project.load_toml(COMPAT / "environments.toml")
+NEWEST = [name for name in ENVIRONMENTS if "tests" not in ENVIRONMENTS[name]][-1]
 
 nox.options.default_venv_backend = "none"  # Each session builds its own, to report what is missing.
 
@@ -59,20 +60,12 @@ def install_pinned(session, python, name, *more):
     session.run("uv", "pip", "install", "-q", "-p", python, "-r", pins, *more)
 
 
-def run_pytest(python, title, options):
-    """The report of one run. Its output is held back, as several environments run at once."""
+def run_pytest(python, options):
+    """The report of one run."""
     report = Path(python).with_name("report.json")
     command = [python, "-m", "pytest", "-q", "--disable-warnings", "-p", "no:cacheprovider"]
-    finished = subprocess.run(
-        [*command, f"--report={report}", *options],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        cwd=ROOT,
-    )
-    lines = finished.stdout.splitlines()
-    print(f"== {title}", *(lines if finished.returncode else lines[-1:]), sep="\n", flush=True)
-    result = {**json.loads(report.read_text()), "status": finished.returncode}
+    status = subprocess.run([*command, f"--report={report}", *options], cwd=ROOT).returncode
+    result = {**json.loads(report.read_text()), "status": status}
     report.unlink()
     return result
 
@@ -91,27 +84,41 @@ def suite(session, name):
     options = session.posargs or environment.get("tests", [])
     with temporary_environment(session, name, name) as python:
         install_pinned(session, python, name)
-        runs = [run_pytest(python, name, options)]
+        runs = [run_pytest(python, options)]
         if environment.get("graph"):
-            runs.append(run_pytest(python, f"{name}, eager off", ["--graph", *options]))
+            runs.append(run_pytest(python, ["--graph", *options]))
     result.write_text(json.dumps({"runs": runs, "partial": bool(options)}))
     if any(run["status"] for run in runs):
         session.error("tests failed")
 
 
 @nox.session
+def test(session):
+    """Runs the suite on the newest TensorFlow: pinned, or if its Python is missing, as is."""
+    if find_python(ENVIRONMENTS[NEWEST]["python"]):
+        suite(session, NEWEST)
+    else:
+        session.chdir(ROOT)
+        session.run(sys.executable, "-m", "pytest", "-q", "--disable-warnings", *session.posargs)
+
+
+@nox.session
 def matrix(session):
     """Runs `suite` for the named environments, for "ci" or for all, one for each core."""
-    jobs = {name: [] for name in session.posargs or ENVIRONMENTS}
-    if session.posargs == ["ci"]:
-        jobs = {name: entry["ci"] for name, entry in ENVIRONMENTS.items() if "ci" in entry}
+    names = session.posargs or list(ENVIRONMENTS)
+    if names == ["ci"]:
+        require_python(session, ENVIRONMENTS[NEWEST]["python"])  # `make test` has that one.
+        names = [name for name in ENVIRONMENTS if ENVIRONMENTS[name].get("ci") and name != NEWEST]
 
     def passes(name):
         command = [sys.executable, "-m", "nox", "-f", __file__, "-s", f"suite({name})"]
-        return subprocess.run([*command, "--", *jobs[name]]).returncode == 0
+        run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        lines = [line for line in run.stdout.splitlines() if run.returncode or " passed" in line]
+        print(f"== {name}", *lines, sep="\n", flush=True)
+        return run.returncode == 0
 
-    # Those with the most hosts take longest, so they start first.
-    names = sorted(jobs, key=lambda name: "graph" not in ENVIRONMENTS[name])
+    # Those that run twice take longest, so they start first.
+    names.sort(key=lambda name: "graph" not in ENVIRONMENTS[name])
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         failed = [name for name, passed in zip(names, pool.map(passes, names)) if not passed]
     if failed:
@@ -119,7 +126,7 @@ def matrix(session):
 
 
 @nox.session
-@nox.parametrize("name", ["2.1", "2.22"], ids=["python3.6", "python3.12"])
+@nox.parametrize("name", ["2.1", NEWEST], ids=["python3.6", "python3.12"])
 def install(session, name):
     """Installs with pip from a wheel built from the sdist, and from git; then trains elsewhere."""
     environment = temporary_environment(session, name, f"install-{name}")
@@ -151,10 +158,10 @@ def bench(session):
         # With pip, which can be set up to find a build of PyTorch for the CPU alone.
         peers = ["torch==2.13.0", "pytorch-metric-learning==2.9.0", "numpy<2"]
         session.run(python, "-m", "pip", "install", "--no-compile", *peers, silent=True)
-        for script in ("against_addons", "against_gram", "against_pytorch", "scaling"):
+        for script in ("against_addons", "crf", "against_gram", "against_pytorch", "scaling"):
             session.run(python, f"{script}.py")
-    with temporary_environment(session, "2.22", "bench") as python:
-        install_pinned(session, python, "2.22")
+    with temporary_environment(session, NEWEST, "bench") as python:
+        install_pinned(session, python, NEWEST)
         session.run(python, "against_gram.py")
 
 

@@ -13,6 +13,7 @@ from tests.support import hosts
 
 def pytest_addoption(parser):
     parser.addoption("--graph", action="store_true", help="run the host tests with eager disabled")
+    parser.addoption("--thorough", action="store_true", help="run the slow tests on any release")
     parser.addoption("--report", help="write the results here, for the support table")
 
 
@@ -29,6 +30,10 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thorough") and (2, 15) != hosts.TF < (2, 22):
+        reason = "slow, and of no host: runs on TF 2.15, on the newest, and with --thorough"
+        for item in (item for item in items if item.get_closest_marker("thorough")):
+            item.add_marker(pytest.mark.skip(reason=reason))
     if config.getoption("--graph"):
         items[:] = [item for item in items if "host" in item.fixturenames]
 

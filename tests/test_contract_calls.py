@@ -19,13 +19,17 @@ from tests.support.running import (
     rejects,
     run,
     run_in,
+    skip_unknown_width_on_tf_1_14,
     value_and_gradient,
 )
 
 
 @for_cases()
 @pytest.mark.parametrize("mode", ["unknown rank", "session"])
+@pytest.mark.thorough
 def test_value_and_gradient_with_unknown_shapes(case, mode):
+    if case.kind == "steps":
+        skip_unknown_width_on_tf_1_14(mode)
     y, x = case.data()
     weights = case.weights(x)
     value, gradient = value_and_gradient(case.loss(), y, x, weights, mode=mode)
@@ -34,6 +38,7 @@ def test_value_and_gradient_with_unknown_shapes(case, mode):
 
 
 @for_cases()
+@pytest.mark.thorough
 def test_reductions(case):
     y, x = case.data()
     names = ["sum_over_batch_size", "auto", "mean", "mean_with_sample_weight", "sum", "none", None]
@@ -47,6 +52,7 @@ def test_reductions(case):
 
 
 @for_cases()
+@pytest.mark.thorough
 def test_weights_of_ones_change_nothing_and_a_scalar_multiplies(case):
     y, x = case.data()
     weights = [np.ones(ROWS, bool), np.ones((ROWS, 1), int), 2.5]
@@ -79,6 +85,7 @@ def test_an_empty_batch_gives_zero(case):
 
 
 @for_cases()
+@pytest.mark.thorough
 def test_types(case):
     y, x = case.data()
     x = np.round(x * 64) / 64  # Exact in each of these.
@@ -122,6 +129,7 @@ def test_copies_and_pickles(case):
 
 @needs_eager
 @for_cases()
+@pytest.mark.thorough
 def test_an_eager_loop_is_traced_and_still_follows_its_settings(case, monkeypatch):
     monkeypatch.setattr(tracing, "CALLS_BEFORE_TRACING", 1)
     loss = case.loss()
@@ -139,6 +147,7 @@ def test_an_eager_loop_is_traced_and_still_follows_its_settings(case, monkeypatc
 
 @needs_eager
 @for_cases()
+@pytest.mark.thorough
 def test_a_subclass_may_override_call(case):
     class Doubled(case.cls):
         def call(self, y_true, y_pred):
@@ -153,6 +162,7 @@ def test_a_subclass_may_override_call(case):
 
 @needs_eager
 @for_cases()
+@pytest.mark.thorough
 def test_in_a_custom_loop_the_replicas_results_add_up_to_the_loss(case):
     y, x = case.data()
     strategy = tf.distribute.MirroredStrategy(CPUS)
@@ -161,7 +171,8 @@ def test_in_a_custom_loop_the_replicas_results_add_up_to_the_loss(case):
     assert_close(shares, [case.oracle(y, x) / 2] * 2)
 
 
-@pytest.mark.skipif(TF < (2, 15), reason="slow to trace, so only on the newer releases")
+@pytest.mark.thorough
+@pytest.mark.skipif(TF < (2, 15), reason="second derivatives are promised on current releases")
 @for_cases()
 def test_second_derivatives(case):
     y, x = case.data()

@@ -14,6 +14,8 @@ from tests.support.cases import CASES, ROWS, for_cases
 from tests.support.models import PADDING, RATE, assert_trained, build, compiled, fit, objective
 from tests.support.running import assert_close
 
+(PINBALL,) = (case for case in CASES if str(case) == "PinballLoss")
+
 
 def reloaded(host, model, folder, ending):
     path = str(folder / f"model{ending}")
@@ -92,51 +94,46 @@ def test_generator_with_a_mask_and_weights(host, case):
     if mask.ndim == 2 and host.old_loop:  # Its own rules for weights by step.
         options, y = {"sample_weight_mode": "temporal"}, y[:, :, None]
 
-    model = compiled(host, case.loss(), x, masking=True, **options)
+    model = compiled(host, case.loss(), x, masking=True, rows=ROWS, **options)
     history = host.fit_generator(model, ((x, y, weights) for _ in range(50)), steps=1)
     oracle = masked_oracle(host, case, mask)
     assert_trained(model, history, [objective(oracle, y, x * mask[..., None], weights * mask)])
 
 
 @for_cases()
-def test_dataset_with_a_mask_two_outputs_a_regularizer_and_accuracy(host, case):
+def test_dataset_mask_function_form_regularizer_accuracy_mixed_precision_and_xla(host, case):
+    """The first output is masked and has the class. The second has the function."""
     y, x = case.data()
-    mask = pad_the_end(host, x)
-    regularizer = host.keras.regularizers.l2(0.25)
-    source, output = build(host, x, masking=True, regularizer=regularizer, rows=ROWS)
-    model = host.keras.Model(source, [output, host.keras.layers.Activation("linear")(source)])
-    metrics = [["accuracy"], ["accuracy"]] if host.keras_3 else ["accuracy"]
-    model.compile(host.sgd(RATE), [case.loss(), "mse"], loss_weights=[2.0, 1.0], metrics=metrics)
+    x = x.astype(np.float16).astype(np.float32)
+    padded = x.copy()
+    mask = pad_the_end(host, padded)
+    policy = "float32" if host.lacks("mixed precision") else "mixed_float16"
+    with host.policy(policy):
+        regularizer = host.keras.regularizers.l2(0.25)
+        source, output = build(host, x, masking=True, regularizer=regularizer, rows=ROWS)
+        plain = host.keras.layers.Input(batch_shape=x.shape)
+        outputs = [output, output._keras_history[0](plain)]
+    # Outside the policy, so that no loss scale skips the step.
+    model = host.keras.Model([source, plain], outputs)
+    assert tf.as_dtype(output.dtype).name in policy
 
-    if y.ndim < x.ndim and host.old_loop:  # Its accuracy needs that axis, with any custom loss.
-        y = y[..., None]
-    targets = (y, np.zeros_like(x))
+    options = {} if host.lacks("XLA in compile") else {"jit_compile": True}
+    options["metrics"] = [["accuracy"], ["accuracy"]] if host.keras_3 else ["accuracy"]
+    model.compile(host.sgd(RATE), [case.loss(), case.function], loss_weights=[2.0, 1.0], **options)
+
+    ids = y[..., None] if y.ndim < x.ndim and host.old_loop else y  # For its accuracy.
     if host.lacks("tf.data"):
-        history = fit(model, x, list(targets))
+        history = fit(model, [padded, x], [ids, ids])
     else:
-        dataset = tf.data.Dataset.from_tensors((x, targets)).repeat()
+        dataset = tf.data.Dataset.from_tensors(((padded, x), (ids, ids))).repeat()
         history = model.fit(dataset, steps_per_epoch=1, verbose=0)
 
     def total(kernel):
-        ours = masked_oracle(host, case, mask)(y, (x * mask[..., None]).dot(kernel), mask)
-        return 2 * ours + float(np.mean(x**2)) + 0.25 * np.sum(kernel**2)
+        first = masked_oracle(host, case, mask)(y, (x * mask[..., None]).dot(kernel), mask)
+        return 2 * first + case.default_oracle(y, x.dot(kernel)) + 0.25 * np.sum(kernel**2)
 
-    assert_trained(model, history, [total])
+    assert_trained(model, history, [total], tolerance=1e-3 if policy == "float32" else 1e-2)
     assert sum("acc" in name for name in history.history) == 2
-
-
-@for_cases()
-def test_mixed_precision_under_xla(host, case):
-    host.needs("mixed precision")
-    y, x = case.data()
-    x = x.astype(np.float16).astype(np.float32)
-    with host.policy("mixed_float16"):
-        ends = build(host, x, rows=ROWS)
-    model = host.keras.Model(*ends)  # Outside the policy, so that no loss scale skips the step.
-    assert tf.as_dtype(model.output.dtype) == tf.float16
-    options = {} if host.lacks("XLA in compile") else {"jit_compile": True}
-    model.compile(host.sgd(RATE), case.loss(), **options)
-    assert_trained(model, fit(model, x, y), [objective(case.oracle, y, x)], tolerance=4e-3)
 
 
 @for_cases()
@@ -150,16 +147,17 @@ def test_two_replicas_with_the_same_batch_act_as_one_device(host, case):
     assert_trained(model, history, [objective(case.oracle, y, x)])
 
 
-@for_cases()
-def test_function_form_trains_and_loads(host, case, tmp_path):
-    y, x = case.data()
-    model = compiled(host, case.function, x, rows=ROWS)
-    assert_trained(model, fit(model, x, y), [objective(case.default_oracle, y, x)])
-    if not case.function.__module__.startswith("safelosses"):
-        return  # A wrapper that the tests wrote is no business of our registry.
+def test_functions_load_with_no_custom_objects(host, tmp_path):
+    y, x = PINBALL.data()
+    model = compiled(host, PINBALL.function, x)
+    fit(model, x, y)
     for ending in filter(None, host.formats()):
-        loss = host.keras.losses.get(reloaded(host, model, tmp_path, ending).loss)
-        assert getattr(loss, "func", loss) is case.function
+        loaded = reloaded(host, model, tmp_path, ending)
+        expected = PINBALL.default_oracle(y, x.dot(model.get_weights()[0]))
+        assert_close(loaded.evaluate(x, y, verbose=0), expected)
+    for function in (case.function for case in CASES if case.kind != "steps"):
+        found = host.keras.losses.get(function.__name__)  # As an h5 file names it.
+        assert getattr(found, "func", found) is function
 
 
 @pytest.mark.parametrize("place", ["function", "layer"])
@@ -167,8 +165,7 @@ def test_a_nested_class_is_scaled_for_replicas_once(host, place):
     host.needs("replicas")
     if place == "layer" and (host.old_loop or re.match(r"3\.[0-7]\.", host.version)):
         pytest.skip("this host does not average a layer's loss over the replicas")
-    (case,) = (case for case in CASES if str(case) == "PinballLoss")
-    loss, x = case.loss(), case.data()[1]
+    loss, x = PINBALL.loss(), PINBALL.data()[1]
     y = np.ones(ROWS, "f")
 
     class AddsLoss(host.keras.layers.Layer):
@@ -182,4 +179,4 @@ def test_a_nested_class_is_scaled_for_replicas_once(host, place):
         outer = {"function": lambda y, x: loss(y, x), "layer": lambda y, x: 0 * x}[place]
         model.compile(host.sgd(RATE), outer)
     history = fit(model, np.concatenate([x, x]), np.concatenate([y, y]), batch_size=2 * ROWS)
-    assert_trained(model, history, [objective(case.oracle, y, x)])
+    assert_trained(model, history, [objective(PINBALL.oracle, y, x)])

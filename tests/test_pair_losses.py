@@ -47,11 +47,13 @@ def assert_matches(loss, oracle, y, x, mode="default"):
     ],
     ids=["string", "bool", "Python float", "column", "uint64", "float16"],
 )
+@pytest.mark.thorough
 def test_label_types(labels):
     assert_close(run(safelosses.triplet_hard_loss, labels, E), HARD)
 
 
 @for_cases("pairs", "similarities")
+@pytest.mark.thorough
 def test_rows_that_share_a_label_are_positives(case):
     labels = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0], [1, 1, 1]])
     assert_matches(case.loss(), case.oracle, labels, case.data()[1])
@@ -71,7 +73,7 @@ def test_bad_labels_and_metrics_are_named():
     with rejects("`y_true` must be ids other than NaN, or rows of 0 and 1"):
         run(safelosses.npairs_loss, [[1, 2], [0, 1]], normal(2, 2))
     with rejects(r"`y_true` must be ids \[B\]"):
-        run_in("unknown sizes", safelosses.npairs_loss, np.arange(4), normal(2, 2))
+        run_in("session", safelosses.npairs_loss, np.arange(4), normal(2, 2))
     with rejects(r"`y_pred` must be a matrix of similarities \[B, B\]"):
         run(safelosses.npairs_loss, Y, normal(4, 3))
     with rejects(r"`embeddings` must be a matrix \[B, D\], but got shape \[4\]"):
@@ -102,6 +104,7 @@ def test_ids_that_a_float_type_may_have_merged_get_a_warning(capfd):
 
 
 @for_cases("pairs")
+@pytest.mark.thorough
 def test_nothing_to_learn_gives_zero_with_a_zero_gradient(case):
     no_pair = [] if case.cls is safelosses.TripletHardLoss else [np.arange(4)]
     for labels in [0 * Y, Y[:1], *no_pair]:
@@ -110,6 +113,7 @@ def test_nothing_to_learn_gives_zero_with_a_zero_gradient(case):
 
 
 @for_cases("pairs")
+@pytest.mark.thorough
 def test_tight_clusters_far_apart_keep_their_detail(case):
     y = np.arange(12) // 2
     x = normal(12, 3) + np.float32(1000 * (np.arange(12) // 6))[:, None]
@@ -134,6 +138,7 @@ def test_duplicate_rows_are_zero_apart_with_no_pull(case):
     ],
     ids=str,
 )
+@pytest.mark.thorough
 def test_hard_settings(settings):
     labels = np.array([0, 0, 0, 1, 1, 2, 3])
     loss = safelosses.TripletHardLoss(**settings)
@@ -151,6 +156,7 @@ def test_semihard_with_large_classes_and_ties():
 
 @pytest.mark.parametrize("mode", ["unknown sizes", "xla"])
 @for_cases("pairs", but=["LiftedStructLoss"])
+@pytest.mark.thorough
 def test_blocks_of_anchors_change_nothing(case, mode, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 7)  # Three blocks, the last one short.
     y, x = case.data(rows=7)
@@ -164,6 +170,7 @@ def test_blocks_of_anchors_change_nothing(case, mode, monkeypatch):
 
 
 @for_cases("pairs", but=["LiftedStructLoss"])
+@pytest.mark.thorough
 def test_a_function_as_the_metric(case):
     def below_zero(rows):
         return tf.reduce_sum(tf.square(rows[:, None] - rows), 2) - 100
@@ -208,6 +215,7 @@ def test_each_replica_mines_its_own_rows():
 
 
 @pytest.mark.parametrize("metric", ["L2", "squared-L2", "angular"])
+@pytest.mark.thorough
 def test_distance_matrices(metric):
     function = {
         "L2": safelosses.pairwise_distance,

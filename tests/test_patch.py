@@ -16,17 +16,16 @@ INSTALLED = importlib.util.find_spec("tensorflow_addons") is not None
 RUN = ["-m", "safelosses", "run"]
 
 
-def check(*names, only="", **variables):
+def check(*names, **variables):
     files = [f"tests/patching/check_{name}.py" for name in names]
-    options = ["-q", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider", "-k", only]
+    options = ["-q", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider"]
     python("-m", "pytest", *options, *files, **variables)
 
 
 def test_the_state_of_this_environment():
     state = "installed" if INSTALLED and TF < (2, 16) else "stand_in"
     saved = ["saved_models"] if TF == (2, 15) or TF >= (2, 22) else []
-    # TF 2.16 spends half a minute of AutoGraph on tf_keras in each process. 2.22 has that host.
-    check(state, "any_state", *saved, only="not tf_keras" if TF == (2, 16) else "")
+    check(state, "any_state", *saved)
 
 
 @pytest.mark.skipif(not INSTALLED or TF < (2, 16), reason="needs Addons beside Keras 3")

@@ -7,6 +7,8 @@ import tensorflow as tf
 from tests.support.cases import for_cases
 from tests.support.running import assert_close, gradient_of, numeric_gradient, run
 
+pytestmark = pytest.mark.thorough
+
 SEEDS = range(6)
 
 
@@ -79,7 +81,7 @@ def test_a_zero_weight_deletes_the_row(compiled, case):
 @for_cases("pairs", "similarities")
 def test_renaming_the_labels_has_no_effect(compiled, case):
     for _, y, x, weights in batches(case):
-        renamed = y[:, ::-1] if y.ndim == 2 else 2**60 - 7 * y
+        renamed = y[:, ::-1] if y.ndim == 2 else np.int64(2**60) - 7 * y
         assert_close(compiled(case)(renamed, x, weights)[0], case.oracle(y, x, weights), 1e-9)
 
 

@@ -8,7 +8,14 @@ import tensorflow as tf
 
 from safelosses import SequenceLoss, sequence_loss
 from tests.support import oracles
-from tests.support.running import assert_close, numeric_gradient, rejects, run, value_and_gradient
+from tests.support.running import (
+    assert_close,
+    numeric_gradient,
+    rejects,
+    run,
+    skip_unknown_width_on_tf_1_14,
+    value_and_gradient,
+)
 
 RANDOM = np.random.RandomState(0)
 LOGITS = RANDOM.normal(size=(2, 3, 4)).astype(np.float32)
@@ -51,6 +58,8 @@ def test_target_layouts_with_rubbish_in_the_padding(layout, mode):
     slope = numeric_gradient(lambda x: oracles.sequence(targets, x, WEIGHTS), LOGITS)
     logits = np.where(WEIGHTS[..., None] == 0, np.float32(np.nan), LOGITS)
     targets[WEIGHTS == 0] = -1
+    if np.ndim(targets) == 3:
+        skip_unknown_width_on_tf_1_14(mode)
     value, gradient = value_and_gradient(SequenceLoss(), targets, logits, WEIGHTS, mode=mode)
     assert_close(value, expected)
     assert_close(gradient, slope)
@@ -68,7 +77,7 @@ def test_bad_shapes_are_named():
     with rejects("`targets` must be ids"):
         value_and_gradient(SequenceLoss(), IDS.T, LOGITS, mode="unknown sizes")
     with rejects("weights` must be a scalar, or shaped"):
-        value_and_gradient(SequenceLoss(), IDS, LOGITS, WEIGHTS.T, mode="unknown sizes")
+        value_and_gradient(SequenceLoss(), IDS, LOGITS, WEIGHTS.T, mode="session")
 
 
 @pytest.mark.parametrize("one_hot", [False, True])
@@ -122,3 +131,15 @@ def test_a_target_row_of_zeros_is_padding():
     value, gradient = value_and_gradient(SequenceLoss(reduction="sum"), rows, logits)
     assert_close(value, np.log(2))
     assert_close(gradient, [[[-0.5, 0.5], [0, 0]]])
+
+
+def test_symbolic_tensors_of_a_functional_model(host):
+    if host.keras_3 or host.old_loop:
+        pytest.skip("Keras 3 has no `model.add_loss`, and the old loop's tensors are no symbols")
+    layers = host.keras.layers
+    logits, ids = layers.Input(LOGITS.shape[1:]), layers.Input(IDS.shape[1:], dtype="int32")
+    model = host.keras.Model([logits, ids], layers.Activation("linear")(logits))
+    model.add_loss(sequence_loss(logits, ids, weights=None) + SequenceLoss()(ids, logits))
+    model.compile(host.sgd(0.1))
+    assert_close(model.evaluate([LOGITS, IDS], verbose=0), 2 * oracles.sequence(IDS, LOGITS))
+    assert tf.reduce_sum(input_tensor=logits).shape == ()  # TensorFlow's own ops are unharmed.

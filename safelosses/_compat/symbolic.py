@@ -1,12 +1,14 @@
 """The tensors of a functional model that is being built, on which only some ops work."""
 
+import functools
 import importlib
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional
 
 import tensorflow as tf
 
 from safelosses._compat.hosts import HOSTS, is_keras_3
-from safelosses._compat.ops import without_autograph
+from safelosses._compat.ops import Function, without_autograph
+from safelosses._compat.runtime import TF_RELEASE
 
 
 def _keras_tensor(keras: Any) -> Optional[type]:
@@ -24,18 +26,28 @@ KERAS_TENSORS = {
     kind: keras for keras in HOSTS.values() for kind in filter(None, [_keras_tensor(keras)])
 }
 
+# Mixed precision would cast the layer's inputs, and so merge float labels. Standalone Keras,
+# which ends with TF 2.3, lacks this option.
+_KEEP_TYPES = {"autocast": False} if TF_RELEASE >= (2, 4) else {}
 
-def call_symbolic_as_layer(
-    function: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]
-) -> Any:
-    """`function(*args, **kwargs)`, from inside a layer if an argument is such a tensor."""
-    given: Dict[Any, Any] = dict(enumerate(args), **kwargs)
-    hosts: Dict[Any, Any] = {key: _builder(value) for key, value in given.items()}
-    keys = [key for key in given if hosts[key] is not None]
-    if not keys:
-        return function(*args, **kwargs)
-    tensors = [given.pop(key) for key in keys]
-    return hosts[keys[0]].layers.Lambda(_Body(function, len(args), given, keys))(tensors)
+
+def entry_point(function: Function) -> Function:
+    """`without_autograph`, for a public function. Called on such tensors, it becomes a layer."""
+    unconverted = without_autograph(function)
+
+    def enter(*args: Any, **kwargs: Any) -> Any:
+        given: Dict[Any, Any] = dict(enumerate(args), **kwargs)
+        hosts: Dict[Any, Any] = {key: _builder(value) for key, value in given.items()}
+        keys = [key for key in given if hosts[key] is not None]
+        if not keys:
+            return unconverted(*args, **kwargs)
+        tensors = [given.pop(key) for key in keys]
+        body = _Body(function, len(args), given, keys)
+        return hosts[keys[0]].layers.Lambda(body, **_KEEP_TYPES)(tensors)
+
+    # Not `__dict__`: through it, Keras would find an inner function and save that one's name.
+    functools.update_wrapper(enter, function, updated=())
+    return without_autograph(enter)  # type: ignore[return-value]
 
 
 def _builder(value: Any) -> Optional[Any]:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from safelosses._compat.heads import remembers_logits
 from safelosses._compat.loss import HostLoss, hand_over, keras_mask, replica_count, scaled_by_caller
-from safelosses._compat.ops import without_autograph
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import checks
 from safelosses._core import config as configs
 from safelosses._core.arguments import invalid
@@ -34,7 +34,7 @@ class SafeLoss(HostLoss):
             raise TypeError(invalid("name", "a string or None", repr(name)))
         super().__init__(reduction, name)
 
-    @without_autograph
+    @entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         """The reduced loss, in float32 or float64. On a replica, that replica's share of it."""
         inputs = y_true, y_pred, sample_weight, keras_mask(y_pred)
@@ -74,7 +74,7 @@ class SafeLoss(HostLoss):
             return type(self), self._applied_reduction, repr(settings)
         return None
 
-    @without_autograph
+    @entry_point
     def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:
         """What the loss's function returns. A subclass may override it, as in Keras."""
         return self._reduce(self._terms(y_true, y_pred, None, None), self._function_reduction)

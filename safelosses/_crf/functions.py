@@ -10,7 +10,7 @@ from typing import Any, List, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.ops import without_autograph
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import checks
 from safelosses._core.arguments import invalid
 from safelosses._core.tensors import as_floats, float_type, in_type_of
@@ -19,7 +19,7 @@ from safelosses._crf import paths, viterbi
 from safelosses._crf.normalizer import log_normalizer
 
 
-@without_autograph
+@entry_point
 def crf_log_likelihood(
     inputs: Any, tag_indices: Any, sequence_lengths: Any, transition_params: Any = None
 ) -> Tuple[tf.Tensor, Any]:
@@ -44,7 +44,7 @@ def crf_log_likelihood(
     return in_type_of(inputs, likelihood), transition_params
 
 
-@without_autograph
+@entry_point
 def crf_log_norm(inputs: Any, sequence_lengths: Any, transition_params: Any) -> tf.Tensor:
     """The log of the summed `exp(score)` of all paths [B]. Arguments as `crf_log_likelihood`."""
     scores = read.read_scores(inputs, "inputs")
@@ -53,7 +53,7 @@ def crf_log_norm(inputs: Any, sequence_lengths: Any, transition_params: Any) -> 
     return in_type_of(inputs, log_normalizer(scores, live, transitions))
 
 
-@without_autograph
+@entry_point
 def crf_sequence_score(
     inputs: Any, tag_indices: Any, sequence_lengths: Any, transition_params: Any
 ) -> tf.Tensor:
@@ -63,14 +63,14 @@ def crf_sequence_score(
     return in_type_of(inputs, paths.path_score(scores, tags, live, transitions))
 
 
-@without_autograph
+@entry_point
 def crf_unary_score(tag_indices: Any, sequence_lengths: Any, inputs: Any) -> tf.Tensor:
     """The sum of the tags' own scores [B]. Arguments as `crf_log_likelihood`."""
     scores, tags, live = _read_tagged(inputs, tag_indices, sequence_lengths)
     return in_type_of(inputs, paths.unary_score(scores, tags, live))
 
 
-@without_autograph
+@entry_point
 def crf_binary_score(tag_indices: Any, sequence_lengths: Any, transition_params: Any) -> tf.Tensor:
     """The sum of the scores of the moves between tag ids [B, T], as [B]."""
     transitions = read.read_transitions(transition_params)
@@ -80,7 +80,7 @@ def crf_binary_score(tag_indices: Any, sequence_lengths: Any, transition_params:
     return in_type_of(transition_params, paths.binary_score(transitions, tags, live))
 
 
-@without_autograph
+@entry_point
 def crf_decode(
     potentials: Any, transition_params: Any, sequence_length: Any
 ) -> Tuple[tf.Tensor, tf.Tensor]:
@@ -97,7 +97,7 @@ def crf_decode(
     return tags, in_type_of(potentials, score)
 
 
-@without_autograph
+@entry_point
 def viterbi_decode(score: Any, transition_params: Any) -> Tuple[List[int], Any]:
     """The best tags for one sequence's scores [T, K], as a list, and their score. In NumPy."""
     scores, scalar = read.read_matrix_in_numpy(score, "score", "[T, K] with at least one tag")

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from safelosses._compat.arrays import apply_to_arrays
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._crf.inputs import read_tags
 from safelosses._crf.packing import Chain, LiveFirst, unpack
 from safelosses._crf.viterbi import best_paths
@@ -18,7 +19,7 @@ _SEQUENCES_AT_ONCE = 256
 
 
 @register
-@without_autograph
+@entry_point
 def crf_tags(y_pred: Any) -> Any:
     """The best tag sequences as int32 [B, T], from the output of a `CRF` layer.
 
@@ -32,7 +33,7 @@ def crf_tags(y_pred: Any) -> Any:
 
 
 @register
-@without_autograph
+@entry_point
 def crf_accuracy(y_true: Any, y_pred: Any) -> tf.Tensor:
     """For `metrics`: 1 or 0 for each unmasked step, as `crf_tags` is right or wrong there.
 

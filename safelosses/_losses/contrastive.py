@@ -5,7 +5,8 @@ from typing import Any, Optional
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.pointwise import PointwiseLoss, align
 from safelosses._core.reduction import DEFAULT
@@ -13,7 +14,7 @@ from safelosses._core.tensors import as_floats, in_type_of
 
 
 @register
-@without_autograph
+@entry_point
 def contrastive_loss(y_true: Any, y_pred: Any, margin: Any = 1.0) -> tf.Tensor:
     """The contrastive loss of Hadsell et al. (2006), for each pair.
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import without_autograph
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.tensors import as_prediction, in_type_of
 from safelosses._core.tracing import as_one_graph
@@ -14,7 +14,7 @@ from safelosses._pairs.spaces import PointSpace
 
 
 @register
-@without_autograph
+@entry_point
 def pairwise_distance(feature: Any, squared: bool = False) -> tf.Tensor:
     """The Euclidean distances [B, B] between the rows of `feature` [B, D], or their squares.
 
@@ -24,7 +24,7 @@ def pairwise_distance(feature: Any, squared: bool = False) -> tf.Tensor:
 
 
 @register
-@without_autograph
+@entry_point
 def angular_distance(feature: Any) -> tf.Tensor:
     """One minus the cosine, [B, B], between the rows of `feature` [B, D].
 

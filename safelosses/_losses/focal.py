@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from safelosses._compat.heads import logits_behind
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.pointwise import PointwiseLoss, align, align_columns, as_batch
 from safelosses._core.reduction import DEFAULT
@@ -18,7 +19,7 @@ _ROUNDING = 1e-5  # How far past 0 or 1 a probability may stray.
 
 
 @register
-@without_autograph
+@entry_point
 def sigmoid_focal_crossentropy(
     y_true: Any, y_pred: Any, alpha: Any = 0.25, gamma: Any = 2.0, from_logits: bool = False
 ) -> tf.Tensor:

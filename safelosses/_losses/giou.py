@@ -5,7 +5,7 @@ from typing import Any, Dict, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import without_autograph
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.pointwise import PointwiseLoss
 from safelosses._core.tensors import as_floats, as_prediction, in_type_of
@@ -14,7 +14,7 @@ _MODES = ("giou", "iou")
 
 
 @register
-@without_autograph
+@entry_point
 def giou_loss(y_true: Any, y_pred: Any, mode: str = "giou") -> tf.Tensor:
     """The GIoU loss of Rezatofighi et al. (2019), for each pair of boxes.
 

@@ -6,7 +6,8 @@ from typing import Any, Dict, Optional
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.base import SafeLoss
 from safelosses._core.pointwise import align
@@ -58,7 +59,7 @@ def log_disagreement(
 
 
 @register
-@without_autograph
+@entry_point
 def weighted_kappa_loss(
     y_true: Any, y_pred: Any, weightage: str = "quadratic", epsilon: Optional[float] = 1e-6
 ) -> tf.Tensor:

@@ -6,7 +6,8 @@ from typing import Any, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments
 from safelosses._core.reduction import DEFAULT, reduce
 from safelosses._core.targets import blank
@@ -62,7 +63,7 @@ _lifted = functools.partial(over_pairs, lifted_pairs)
 
 
 @register
-@without_autograph
+@entry_point
 def lifted_struct_loss(labels: Any, embeddings: Any, margin: Any = 1.0) -> tf.Tensor:
     """The lifted structured loss of Song et al. (2016), a scalar.
 

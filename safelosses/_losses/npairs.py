@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from safelosses._compat.heads import as_logits
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import checks
 from safelosses._core.base import SafeLoss
 from safelosses._core.reduction import DEFAULT, Terms, reduce
@@ -40,7 +41,7 @@ _multilabel = functools.partial(npairs_terms, counted=True)
 
 
 @register
-@without_autograph
+@entry_point
 def npairs_loss(y_true: Any, y_pred: Any) -> tf.Tensor:
     """The n-pairs loss of Sohn (2016), a scalar, without its L2 regulariser.
 
@@ -55,7 +56,7 @@ def npairs_loss(y_true: Any, y_pred: Any) -> tf.Tensor:
 
 
 @register
-@without_autograph
+@entry_point
 def npairs_multilabel_loss(y_true: Any, y_pred: Any) -> tf.Tensor:
     """`npairs_loss`, with each target in proportion to the number of labels shared.
 

@@ -5,14 +5,15 @@ from typing import Any, Dict, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.pointwise import PointwiseLoss, align_columns, as_batch
 from safelosses._core.tensors import as_floats, as_numbers, in_type_of
 
 
 @register
-@without_autograph
+@entry_point
 def pinball_loss(y_true: Any, y_pred: Any, tau: Any = 0.5) -> tf.Tensor:
     """The pinball loss of Koenker and Bassett (1978), averaged over the last axis.
 

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from safelosses._compat.heads import logits_behind
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks, targets
 from safelosses._core.base import SafeLoss
 from safelosses._core.reduction import DEFAULT, MEANS, Terms, reduce
@@ -113,7 +114,7 @@ def read_flags(*flags: bool) -> Tuple[List[int], bool]:
 
 
 @register
-@without_autograph
+@entry_point
 def sequence_loss(
     logits: Any,
     targets: Any,

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from safelosses._compat.heads import as_logits
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.pointwise import PointwiseLoss
 from safelosses._core.reduction import DEFAULT
@@ -17,7 +18,7 @@ _ROUNDING = 0.01  # How far from 1 a row of half-precision labels may sum.
 
 
 @register
-@without_autograph
+@entry_point
 def sparsemax(logits: Any, axis: int = -1) -> tf.Tensor:
     """The probabilities nearest to `logits` along `axis` (Martins and Astudillo, 2016).
 
@@ -36,7 +37,7 @@ def sparsemax(logits: Any, axis: int = -1) -> tf.Tensor:
     return in_type_of(logits, result)
 
 
-@without_autograph
+@entry_point
 def sparsemax_loss(
     logits: Any, sparsemax: Any, labels: Any, name: Optional[str] = None
 ) -> tf.Tensor:
@@ -48,7 +49,7 @@ def sparsemax_loss(
 
 
 @register
-@without_autograph
+@entry_point
 def sparsemax_loss_from_logits(y_true: Any, logits_pred: Any) -> tf.Tensor:
     """The sparsemax loss of Martins and Astudillo (2016), for each row.
 

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Dict, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.ops import where
+from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments
 from safelosses._core.reduction import DEFAULT, reduce
 from safelosses._core.targets import blank
@@ -66,7 +67,7 @@ _semihard = functools.partial(over_pairs, semihard_triplets)
 
 
 @register
-@without_autograph
+@entry_point
 def triplet_hard_loss(
     y_true: Any,
     y_pred: Any,
@@ -96,7 +97,7 @@ def triplet_hard_loss(
 
 
 @register
-@without_autograph
+@entry_point
 def triplet_semihard_loss(
     y_true: Any, y_pred: Any, margin: Any = 1.0, distance_metric: Metric = "L2"
 ) -> tf.Tensor:

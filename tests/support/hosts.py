@@ -24,7 +24,9 @@ def available():
     """Found without the help of safelosses, so that a host that it misses is still tested."""
     found = [Host("tf.keras", tf.keras)] if TF < (2, 16) else []
     # From TF 2.4 to 2.15, an installed `keras` is a dependency of tf.keras, not a second host.
-    for name in ("keras", "tf_keras") if not (2, 4) <= TF < (2, 16) else ():
+    # TF 2.16 has tf_keras for the sake of Addons; as a host, it is tested on the newest release.
+    names = () if (2, 4) <= TF < (2, 16) else ("keras",) if TF == (2, 16) else ("keras", "tf_keras")
+    for name in names:
         if importlib.util.find_spec(name):
             found.append(Host(name, importlib.import_module(name)))
     # Keras 3 cannot fit with eager disabled, whatever the loss.
@@ -100,6 +102,9 @@ class Host:
 
     @contextlib.contextmanager
     def policy(self, name):
+        if name == "float32":
+            yield
+            return
         precision = self.keras.mixed_precision
         set_policy = getattr(precision, "set_global_policy", None)
         set_policy = set_policy or precision.experimental.set_policy

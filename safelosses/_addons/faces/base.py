@@ -9,8 +9,7 @@ import tensorflow as tf
 from safelosses._addons.faces.errors import addons_errors, text
 from safelosses._compat.keras_2 import targets_as_in_keras_2, with_autograph
 from safelosses._compat.loss import hand_over
-from safelosses._compat.ops import without_autograph
-from safelosses._compat.symbolic import call_symbolic_as_layer
+from safelosses._compat.symbolic import entry_point
 from safelosses._core.base import SafeLoss
 from safelosses._core.config import FORMAT_KEY
 from safelosses._core.reduction import DEFAULT, Terms
@@ -23,12 +22,11 @@ def face(function: Callable[..., Any], module: Optional[str] = None) -> Any:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with addons_errors():
-            return call_symbolic_as_layer(function, args, kwargs)
+            return function(*args, **kwargs)
 
-    # Not `__dict__`: through it, Keras would find the inner function and save that one's name.
     functools.update_wrapper(call, function, updated=())
     call.__module__ = module or function.__module__
-    return without_autograph(call)
+    return entry_point(call)
 
 
 class Face(SafeLoss):
@@ -42,15 +40,12 @@ class Face(SafeLoss):
         if "call" in vars(cls):
             cls.call = with_autograph(cls.call)  # type: ignore[method-assign]
 
-    @without_autograph
+    @entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
-        with addons_errors():
-            return call_symbolic_as_layer(self._evaluate, (y_true, y_pred, sample_weight), {})
-
-    def _evaluate(self, y_true: Any, y_pred: Any, sample_weight: Any) -> tf.Tensor:
         if type(self).call is not SafeLoss.call:  # A home-made loss lacks our adapters.
             y_true = targets_as_in_keras_2(y_true, y_pred)
-        loss = super().__call__(y_true, y_pred, sample_weight)
+        with addons_errors():
+            loss = super().__call__(y_true, y_pred, sample_weight)
         return self._unshared(loss) if self._applied_reduction == "none" else loss
 
     def get_config(self) -> Dict[str, Any]:
