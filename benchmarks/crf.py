@@ -38,5 +38,5 @@ if __name__ == "__main__":
     times = ((title, *milliseconds(*steps)) for title, *steps in cases())
     rows = ((title, ours, theirs, theirs / ours) for title, ours, theirs in times)
     print_table(
-        [f"CRF, batch {BATCH}, length {LENGTH}", "Ours, ms", "Addons, ms", "Speed-up"], rows
+        ["CRF likelihood", "Ours, ms", "Addons, ms", "Speed-up"], rows
     )
