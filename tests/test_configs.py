@@ -83,7 +83,10 @@ def test_a_function_setting_is_saved_by_name(host, tmp_path):
     for ending in filter(None, host.formats()):
         path = str(tmp_path / f"model{ending}")
         model.save(path)
-        loaded = host.keras.models.load_model(path, custom_objects={"manhattan": manhattan})
+        known = {"manhattan": manhattan}
+        # Older hosts keep `custom_objects` from a loss.
+        with host.keras.utils.custom_object_scope(known if host.old_loop else {}):
+            loaded = host.keras.models.load_model(path, custom_objects=known)
         assert loaded.loss.distance_metric is manhattan
 
 

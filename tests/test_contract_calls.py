@@ -19,7 +19,6 @@ from tests.support.running import (
     rejects,
     run,
     run_in,
-    skip_unknown_width_on_tf_1_14,
     value_and_gradient,
 )
 
@@ -28,8 +27,6 @@ from tests.support.running import (
 @pytest.mark.parametrize("mode", ["unknown rank", "session"])
 @pytest.mark.thorough
 def test_value_and_gradient_with_unknown_shapes(case, mode):
-    if case.kind == "steps":
-        skip_unknown_width_on_tf_1_14(mode)
     y, x = case.data()
     weights = case.weights(x)
     value, gradient = value_and_gradient(case.loss(), y, x, weights, mode=mode)

@@ -113,6 +113,8 @@ def test_dataset_mask_function_form_regularizer_accuracy_mixed_precision_and_xla
         source, output = build(host, x, masking=True, regularizer=regularizer, rows=ROWS)
         plain = host.keras.layers.Input(batch_shape=x.shape)
         outputs = [output, output._keras_history[0](plain)]
+    if host.old_loop:  # It cannot add a function's float16 to a float32.
+        outputs[1] = host.keras.layers.Activation("linear", dtype="float32")(outputs[1])
     # Outside the policy, so that no loss scale skips the step.
     model = host.keras.Model([source, plain], outputs)
     assert tf.as_dtype(output.dtype).name in policy
@@ -156,7 +158,7 @@ def test_functions_load_with_no_custom_objects(host, tmp_path):
         expected = PINBALL.default_oracle(y, x.dot(model.get_weights()[0]))
         assert_close(loaded.evaluate(x, y, verbose=0), expected)
     for function in (case.function for case in CASES if case.kind != "steps"):
-        found = host.keras.losses.get(function.__name__)  # As an h5 file names it.
+        found = host.keras.losses.deserialize(function.__name__)  # As an h5 file names it.
         assert getattr(found, "func", found) is function
 
 

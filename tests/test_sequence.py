@@ -13,7 +13,6 @@ from tests.support.running import (
     numeric_gradient,
     rejects,
     run,
-    skip_unknown_width_on_tf_1_14,
     value_and_gradient,
 )
 
@@ -58,8 +57,6 @@ def test_target_layouts_with_rubbish_in_the_padding(layout, mode):
     slope = numeric_gradient(lambda x: oracles.sequence(targets, x, WEIGHTS), LOGITS)
     logits = np.where(WEIGHTS[..., None] == 0, np.float32(np.nan), LOGITS)
     targets[WEIGHTS == 0] = -1
-    if np.ndim(targets) == 3:
-        skip_unknown_width_on_tf_1_14(mode)
     value, gradient = value_and_gradient(SequenceLoss(), targets, logits, WEIGHTS, mode=mode)
     assert_close(value, expected)
     assert_close(gradient, slope)

@@ -12,6 +12,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # TF 1.x: `tf.where` does not broadcast.
 where = tf.compat.v2.where
 
+# Up to TF 2.0, a function cannot differentiate a `tf.cond` that holds a custom gradient.
+CUSTOM_GRADIENTS_WORK_IN_BRANCHES = TF_RELEASE >= (2, 1)
+
 
 def without_autograph(function: Function) -> Function:
     """Spares an entry point, and all that it calls, AutoGraph's slow rewriting."""

@@ -37,6 +37,7 @@ def decode(key: str, stored: Any) -> Any:
     if function is None:
         raise ValueError(
             f"`{key}` is the function {stored['function']!r}, which Keras does not know. "
-            f"Load with `custom_objects={{{stored['function']!r}: your_function}}`."
+            f"Load with `custom_objects={{{stored['function']!r}: your_function}}`, or "
+            "inside a `custom_object_scope` of the same."
         )
     return function

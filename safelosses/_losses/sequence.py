@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from safelosses._compat.heads import logits_behind
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where
+from safelosses._compat.ops import CUSTOM_GRADIENTS_WORK_IN_BRANCHES, where
 from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks, targets
 from safelosses._core.base import SafeLoss
@@ -48,7 +48,7 @@ def sequence_terms(
         logits = _log(targets.blank(logits, live[:, :, None]))
 
     if step_loss is None:
-        steps = _cross_entropy(rows, logits)
+        steps = _cross_entropy(rows, logits, live)
     else:
         steps = _custom_loss(step_loss, rows, targets.blank(logits, live[:, :, None]))
     steps = targets.blank(tf.reshape(steps, tf.shape(weights)), live)
@@ -65,19 +65,21 @@ def _log(probabilities: tf.Tensor) -> tf.Tensor:
     return tf.math.log(where(probabilities < floor, floor, probabilities))
 
 
-def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor, live: tf.Tensor) -> tf.Tensor:
     rows = _by_step(targets.require_ids_or_classes(rows, logits, "targets", _LAYOUTS))
+    logits, classes = _by_step(logits), tf.shape(logits)[2]
+
+    def against(soft: tf.Tensor) -> tf.Tensor:
+        labelled = tf.reshape(live, [-1]) & tf.reduce_any(tf.not_equal(soft, 0), 1)
+        return cross_entropy_with_rows(targets.blank_rows(logits, labelled), soft)
 
     def with_ids() -> tf.Tensor:
-        ids = targets.class_ids(rows[:, 0], tf.shape(logits)[2], "targets")
-        return cross_entropy_with_ids(_by_step(logits), ids)
+        ids = targets.class_ids(rows[:, 0], classes, "targets")
+        if checks.last_size(rows) == 1 or CUSTOM_GRADIENTS_WORK_IN_BRANCHES:
+            return cross_entropy_with_ids(logits, ids)
+        return against(tf.one_hot(ids, classes, dtype=logits.dtype))
 
-    def with_rows() -> tf.Tensor:
-        soft = tf.cast(rows, logits.dtype)  # All zeros in a dead step.
-        cleared = targets.blank_rows(_by_step(logits), tf.reduce_any(tf.not_equal(soft, 0), 1))
-        return cross_entropy_with_rows(cleared, soft)
-
-    return targets.by_layout(rows, with_ids, with_rows)
+    return targets.by_layout(rows, with_ids, lambda: against(tf.cast(rows, logits.dtype)))
 
 
 def _custom_loss(function: Callable[..., Any], rows: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

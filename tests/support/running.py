@@ -21,11 +21,6 @@ def run(function, *args, **kwargs):
         return session.run(result)
 
 
-def skip_unknown_width_on_tf_1_14(mode):
-    if TF < (1, 15) and mode.startswith("unknown"):
-        pytest.skip("in a tf.function, TF 1.14 cannot differentiate a custom gradient in a `cond`")
-
-
 def xla(function):
     if TF < (2, 3):
         pytest.skip("this TensorFlow cannot compile a function with XLA")
