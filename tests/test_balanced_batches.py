@@ -68,8 +68,8 @@ def test_more_classes_than_16_bits_count_and_no_data_in_the_graph():
 
 @pytest.mark.parametrize(
     "labels",
-    [LABELS[:, None], np.eye(6)[LABELS], LABELS + 2**60, LABELS / 2, list("abcdef") * 4],
-    ids=["column", "one-hot", "huge", "float", "string"],
+    [LABELS[:, None], np.eye(6)[LABELS], LABELS + 2**60, LABELS / 2],
+    ids=["column", "one-hot", "huge", "float"],
 )
 def test_labels_come_back_as_they_were_given(labels):
     rows, y = balanced_batches(range(24), labels, 3, 2)[0]
@@ -157,3 +157,8 @@ def test_an_impossible_request_names_its_argument(argument, change):
 def test_a_mapped_function_must_return_a_batch():
     with pytest.raises(TypeError, match="returns a tuple"):
         numbered([4, 4], 2, 2)[1].map(lambda x, y: x)[0]
+
+
+def test_string_labels_come_out_as_numbers():
+    ((rows, labels),) = balanced_batches(np.arange(4), ["b", "a", "b", "a"], 2, 2)
+    assert labels.tolist() == (rows % 2).tolist()

@@ -281,3 +281,19 @@ def test_the_weights_of_an_addons_layer_carry_over():
     output = ours(tf.constant(X[rows]), mask=tf.constant(MASK[rows]))
     assert_close(sl.CRFLoss(reduction="none")(Y[rows], output), -likelihood)
     assert_close(sl.crf_tags(output), np.where(MASK[rows], tags, -1))
+
+
+def test_a_dropped_mask_is_traced_to_its_layer(host):
+    if not host.keras_3:
+        pytest.skip("the warning is for Keras 3, whose recurrent layers can drop masks")
+    layers = host.keras.layers
+    steps = [layers.Masking(PADDING), layers.Conv1D(2, 1, name="window"), layers.Dense(2)]
+    with pytest.warns(UserWarning, match="'window' drops the mask"):
+        host.keras.Sequential([layers.Input((None, FEATURES)), *steps, sl.CRF(TAGS)])
+
+
+@needs_eager
+def test_tags_of_outputs_of_different_lengths():
+    (longer,) = SAVED_OUTPUT
+    ragged = tf.RaggedTensor.from_row_lengths(np.concatenate([longer[[0, 2, 3]], longer]), [3, 4])
+    assert sl.crf_tags(ragged).tolist() == [[1, -1], [1, -1]]

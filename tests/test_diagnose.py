@@ -364,3 +364,25 @@ def test_bad_arguments_are_named(one_host):
     ]:
         with pytest.raises((TypeError, ValueError), match=f"`{argument}` must be .* but got"):
             diagnose(*call)
+
+
+def test_targets_that_lack_a_last_axis_of_one(host):
+    model = chain(host, dense(host, units=1), shape=(3, 1))
+    assert_healthy(diagnose(model, (X[:, :, None], X), "mse"))
+
+
+def test_a_nan_in_the_weights_or_far_into_the_data(one_host):
+    model = chain(one_host, dense(one_host))
+    only(diagnose(model, (X, Y, np.full(8, np.nan)), "mse"), "non-finite-input")
+    x = np.tile(X, (50, 1))
+    x[3, 0] = np.nan
+    only(diagnose(model, (x, np.tile(Y, (50, 1))), "mse"), "non-finite-input")
+
+
+def test_a_model_with_its_own_step_is_asked_for_its_loss(one_host):
+    class OwnStep(one_host.keras.Sequential):
+        def train_step(self, data):
+            return {}
+
+    with pytest.raises(ValueError, match="`loss` must be given"):
+        diagnose(OwnStep([dense(one_host, input_shape=(3,))]), (X, Y))

@@ -45,7 +45,7 @@ PROGRAM = """
 import json, sys
 import neighbour
 import tensorflow_addons as tfa
-print(json.dumps([__name__, sys.argv, tfa.losses.triplet_hard_loss.__doc__]))
+print(json.dumps([__name__, __file__, sys.argv, tfa.losses.triplet_hard_loss.__doc__]))
 sys.exit(7)
 """
 
@@ -57,7 +57,9 @@ def test_run_keeps_the_arguments_and_the_exit_status(as_module, tmp_path):
     script.parent.mkdir()
     script.write_text(PROGRAM)
     (tmp_path if as_module else script.parent).joinpath("neighbour.py").touch()
-    start = ["--addons-version", "0.9", "-m", "program.train"] if as_module else [str(script)]
+    start = (
+        ["--addons-version", "0.9", "-m", "program.train"] if as_module else ["program/train.py"]
+    )
     arguments = ["--", "-h", "two words", "-m", "--addons-version", "run", ""]
     finished = subprocess.run(
         [sys.executable, *RUN, *start, *arguments],
@@ -66,8 +68,9 @@ def test_run_keeps_the_arguments_and_the_exit_status(as_module, tmp_path):
         stdout=subprocess.PIPE,
     )
     assert finished.returncode == 7
-    name, argv, documentation = json.loads(finished.stdout.decode())
-    assert (name, argv) == ("__main__", [str(script), *arguments])
+    name, file, argv, documentation = json.loads(finished.stdout.decode())
+    assert (name, file) == ("__main__", str(script))
+    assert argv == [str(script) if as_module else typed, *arguments]
     assert ("squared" in documentation) == as_module
 
 

@@ -2,8 +2,11 @@
 
 import argparse
 import os
+import pathlib
 import runpy
 import sys
+import types
+import zipfile
 from typing import List
 
 from safelosses._addons.patch import patch_addons
@@ -38,9 +41,18 @@ def run(words: List[str]) -> None:
         return
     if sys.path[0] in ("", os.getcwd()):  # `-m` put it there, and a script does not get it.
         del sys.path[0]
-    if os.path.isfile(options.program):
-        sys.path.insert(0, os.path.dirname(os.path.realpath(options.program)))
-    runpy.run_path(options.program, run_name="__main__")
+    if os.path.isfile(options.program) and not zipfile.is_zipfile(options.program):
+        _run_script(options.program)
+    else:
+        runpy.run_path(options.program, run_name="__main__")
+
+
+def _run_script(path: str) -> None:
+    """Unlike `runpy`, this makes `__file__` absolute and leaves `sys.argv[0]` as it was typed."""
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = os.path.abspath(path)
+    exec(compile(pathlib.Path(path).read_bytes(), main.__file__, "exec"), vars(main))
 
 
 def _after_program(words: List[str]) -> int:

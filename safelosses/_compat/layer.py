@@ -1,7 +1,8 @@
 """A layer class for every host. Unlike a loss, one layer object can belong to only one."""
 
 import functools
-from typing import Any, ClassVar, Tuple
+import warnings
+from typing import Any, ClassVar, Optional, Tuple
 
 import tensorflow as tf
 
@@ -44,6 +45,15 @@ class HostLayer(_Base):
                     f"This {type(self).__name__} is a layer of {self._host_name}, but its input "
                     f"comes from {name}. Construct it with `keras={name}`."
                 )
+        unmasked = is_keras_3(self._keras) and not args and kwargs.get("mask") is None
+        culprit = _mask_dropper(inputs) if unmasked else None
+        if culprit is not None:
+            warnings.warn(
+                f"The layer {culprit.name!r} drops the mask, so {type(self).__name__} will take "
+                "padding for real steps. Set `supports_masking = True` on that layer, and on any "
+                "that it wraps, or call this one with `mask=`.",
+                stacklevel=3,
+            )
         return super().__call__(inputs, *args, **kwargs)
 
     def __repr__(self) -> str:
@@ -61,6 +71,17 @@ class HostLayer(_Base):
     def _as_host_shape(self, shape: Tuple[Any, ...]) -> Any:
         wants_tuple = is_keras_3(self._keras) or is_standalone(self._keras)
         return shape if wants_tuple else tf.TensorShape(shape)
+
+
+def _mask_dropper(symbol: Any) -> Optional[Any]:
+    """The layer before a Keras 3 sequence that lost its mask. In 3.16, recurrent layers do."""
+    layer = None
+    while hasattr(symbol, "_keras_history") and len(symbol.shape) == 3:
+        if getattr(symbol, "_keras_mask", None) is not None:
+            return layer
+        layer, node, _ = symbol._keras_history
+        symbol = next(iter(layer._inbound_nodes[node].input_tensors), None)
+    return None
 
 
 def _name_of(keras: Any) -> str:

@@ -39,6 +39,13 @@ def state_of(model: Any) -> List[Any]:
     return list({id(each): each for each in variables if hasattr(each, "assign")}.values())
 
 
+def computes_its_own_loss(model: Any) -> bool:
+    """Whether a subclass overrides `train_step` (from TF 2.2) or `compute_loss` (from TF 2.8)."""
+    methods = (getattr(type(model), name, None) for name in ("train_step", "compute_loss"))
+    packages = {method.__module__.partition(".")[0] for method in methods if method is not None}
+    return bool(packages - {"tensorflow", "keras", "tf_keras"})
+
+
 def variable_name(variable: Any) -> str:
     return getattr(variable, "path", variable.name).split(":")[0]  # Keras 3 has paths.
 
@@ -92,10 +99,10 @@ def targets_as_fit_passes(
     if isinstance(loss, HostLoss):  # Ours read any.
         return tf.constant(targets)
     shape = output.shape.as_list()
-    if is_keras_3(keras):
-        lacks_an_axis = targets.ndim == len(shape) - 1 and shape[-1] == 1
-    else:
-        lacks_an_axis = targets.ndim == 1 and len(shape) > 1
+    if targets.ndim == len(shape) + 1 and targets.shape[-1] == 1:
+        targets = targets[..., 0]
+    lacks_an_axis = targets.ndim == len(shape) - 1 and shape[-1] == 1
+    lacks_an_axis |= not is_keras_3(keras) and targets.ndim == 1 and len(shape) > 1
     tensor = tf.constant(targets[..., None] if lacks_an_axis else targets)
     casts_integers = is_keras_3(keras) or runs_in_a_graph(keras) or TF_RELEASE == (2, 2)
     if tensor.dtype.is_floating or (casts_integers and tensor.dtype != tf.string):

@@ -6,6 +6,7 @@ padding. The last K rows hold the transitions and then -1. Saved graphs depend o
 
 from typing import Any, NamedTuple, Optional, Tuple
 
+import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.ops import where
@@ -48,6 +49,15 @@ def unpack(value: Any, name: str) -> Chain:
     # Every sequence carries the same transitions. The sum serves an empty batch too.
     transitions = tf.reduce_sum(packed[:1, -tags:, :-1], 0)
     return Chain(packed[:, :-tags, :-1], packed[:, :-tags, -1] > 0, transitions)
+
+
+def pad_packed(ragged: tf.RaggedTensor) -> np.ndarray:
+    """Outputs of different lengths as one, with the padding between steps and transitions."""
+    packed, heights = ragged.to_tensor().numpy(), ragged.row_lengths().numpy()
+    tags = packed.shape[-1] - 1
+    for rows, height in zip(packed, heights):
+        rows[height - tags :] = np.roll(rows[height - tags :], -tags, 0)
+    return packed
 
 
 class LiveFirst:

@@ -10,7 +10,7 @@ from safelosses._compat.hosts import register
 from safelosses._compat.ops import where
 from safelosses._compat.symbolic import entry_point
 from safelosses._crf.inputs import read_tags
-from safelosses._crf.packing import Chain, LiveFirst, unpack
+from safelosses._crf.packing import Chain, LiveFirst, pad_packed, unpack
 from safelosses._crf.viterbi import best_paths
 
 _NO_TAG = -1
@@ -26,6 +26,8 @@ def crf_tags(y_pred: Any) -> Any:
     Masked steps get -1, as does a sequence whose scores hold NaN or bar every path. An array,
     such as `model.predict(x)`, gives an array on every TensorFlow; a tensor gives a tensor.
     """
+    if isinstance(y_pred, tf.RaggedTensor) and tf.executing_eagerly():
+        y_pred = pad_packed(y_pred)  # `predict` gives one if its batches differ in length.
     if not isinstance(y_pred, np.ndarray) or y_pred.ndim != 3:
         return _best_tags(unpack(y_pred, "y_pred"))
     parts = np.split(y_pred, range(_SEQUENCES_AT_ONCE, len(y_pred), _SEQUENCES_AT_ONCE))

@@ -103,7 +103,11 @@ def _one_batch_of(batch: Batch, size: Optional[int]) -> Batch:
     size = size or (rows if rows <= _LARGEST_BATCH else _FIT_BATCH_SIZE)
     if size >= rows or not all(isinstance(array, np.ndarray) for array in arrays):
         return batch
-    chosen = np.random.RandomState(0).permutation(rows)[:size]
+    order = np.random.RandomState(0).permutation(rows)
+    # `fit` would meet a row with NaN sooner or later, so those come first.
+    floats = [array.reshape(rows, -1) for array in arrays if array.dtype.kind == "f"]
+    finite = np.all([np.ones(rows), *(np.isfinite(array).all(1) for array in floats)], 0)
+    chosen = order[np.argsort(finite[order], kind="mergesort")][:size]
     return tf.nest.map_structure(lambda item: None if item is None else item[chosen], batch)
 
 

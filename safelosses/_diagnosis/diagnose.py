@@ -4,7 +4,7 @@ from typing import Any, Iterator, List, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.models import host_of
+from safelosses._compat.models import computes_its_own_loss, host_of
 from safelosses._compat.runs import Run, running
 from safelosses._core.arguments import invalid
 from safelosses._diagnosis import finiteness
@@ -61,9 +61,15 @@ def diagnose(model: Any, data: Any, loss: Any = None) -> Report:
 
 def _examine(run: Run, objectives: List[Objective], batch: Batch) -> List[Finding]:
     if not objectives and not run.forward.added_losses:
+        if computes_its_own_loss(run.model):
+            expected = "given, as `diagnose` runs no `train_step` or `compute_loss` of a subclass"
+            raise ValueError(invalid("loss", expected, None))
         return [_NO_LOSS]
     if not run.model.trainable_weights:
         return [_ALL_FROZEN]
+    in_weights = finiteness.in_data(Batch(None, None, batch.weights))  # No function sees them.
+    if in_weights:
+        return [in_weights]
     losses = []
     for objective in objectives:
         try:

@@ -23,7 +23,7 @@ def balanced_batches(
 
     Args:
         x: an array or a list, such as of file paths; for several inputs, a dict or list of arrays.
-        y: ids [N] or [N, 1] of any type, or one-hot rows [N, C].
+        y: ids [N] or [N, 1] of any type, or one-hot rows [N, C]. Strings come out as numbers.
         classes_per_batch: P, at least 2.
         samples_per_class: K, at least 2.
         seed: fixes the batches of every epoch.
@@ -40,6 +40,8 @@ def balanced_batches(
         raise ValueError(invalid("classes_per_batch", expected, classes))
     if found == len(ids):
         raise ValueError(invalid("y", "labels that some rows share", f"{found} different ones"))
+    if labels.dtype.kind in "OSU":  # Most hosts refuse strings as targets.
+        labels = ids
     return BalancedBatches((inputs, labels), ids, (classes, samples), random)
 
 
