@@ -110,4 +110,5 @@ def test_one_object_serves_every_host(host, loss=safelosses.NpairsLoss()):  # no
 def test_a_layer_may_have_the_name_of_one_of_our_functions(host):
     layer = host.keras.layers.Dense(2, name="pairwise_distance")
     stored = {"class_name": "Dense", "config": layer.get_config()}
+    stored = host.keras.layers.serialize(layer) if host.keras_3 else stored
     assert host.keras.layers.deserialize(stored).name == "pairwise_distance"

@@ -57,9 +57,8 @@ def test_run_keeps_the_arguments_and_the_exit_status(as_module, tmp_path):
     script.parent.mkdir()
     script.write_text(PROGRAM)
     (tmp_path if as_module else script.parent).joinpath("neighbour.py").touch()
-    start = (
-        ["--addons-version", "0.9", "-m", "program.train"] if as_module else ["program/train.py"]
-    )
+    typed = "program/train.py"
+    start = ["--addons-version", "0.9", "-m", "program.train"] if as_module else [typed]
     arguments = ["--", "-h", "two words", "-m", "--addons-version", "run", ""]
     finished = subprocess.run(
         [sys.executable, *RUN, *start, *arguments],
