@@ -10,7 +10,6 @@ from safelosses._compat.metric import HostMetric
 from safelosses._compat.ops import where, without_autograph
 from safelosses._core import arguments
 from safelosses._core import config as configs
-from safelosses._core.counts import count
 from safelosses._core.tensors import as_floats, as_prediction
 from safelosses._core.weights import masked
 from safelosses._losses.triplet import hard_triplets
@@ -102,7 +101,7 @@ class RecallAtK(_AnchorShare):
     def __init__(
         self, k: int = 1, distance_metric: Metric = "L2", name: Optional[str] = None
     ) -> None:
-        k = count("k", k, low=1)
+        k = arguments.count("k", k, low=1)
         super().__init__(distance_metric, f"recall_at_{k}" if name is None else name)
         self.k = k
 

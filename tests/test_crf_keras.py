@@ -204,7 +204,7 @@ def test_the_layer_names_bad_arguments_and_inputs(host):
     def apply(*shape, **settings):
         return sl.CRF(TAGS, keras=host.keras, **settings)(host.keras.layers.Input(shape))
 
-    with rejects("`units` must be at least 1"):
+    with rejects("`units` must be a whole number of at least 1"):
         sl.CRF(0, keras=host.keras)
     with pytest.raises(TypeError, match="`units` must be a whole number"):
         sl.CRF(2.5, keras=host.keras)

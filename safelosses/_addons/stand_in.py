@@ -62,9 +62,7 @@ def supply(faces: Dict[str, Any], version: str, undo: ExitStack) -> List[str]:
         vars(modules[module]).update(named)
     vars(modules[""]).update(__version__=version, types=modules["utils.types"])
 
-    undo.callback(
-        set_imported_modules, imported_modules()
-    )  # An import that failed leaves some behind.
+    undo.callback(set_imported_modules, imported_modules())  # A failed import leaves some.
     set_imported_modules({module.__name__: module for module in modules.values()})
     sys.meta_path.insert(0, _Finder)
     undo.callback(sys.meta_path.remove, _Finder)

@@ -33,8 +33,9 @@ def _installed() -> Iterator[Tuple[str, Any]]:
 def _find_hosts() -> Dict[str, Any]:
     hosts: Dict[str, Any] = {}
     for name, keras in _installed():
-        # TF 2.6 to 2.15: `keras` is `tf.keras` under another name.
-        if hasattr(keras, "Model") and all(keras.Model is not h.Model for h in hosts.values()):
+        # TF 2.5 installs a `keras` with no public API. Up to 2.15, it is then `tf.keras` again.
+        usable = hasattr(keras, "Model") and hasattr(keras.utils, "get_custom_objects")
+        if usable and all(keras.Model is not h.Model for h in hosts.values()):
             hosts[name] = keras
     if not hosts:
         raise ImportError(f"safelosses found no Keras that imports: {BROKEN_HOSTS}")

@@ -6,7 +6,7 @@ from typing import Any, Callable, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import HOSTS, find_registered
-from safelosses._compat.loss import _called_from
+from safelosses._compat.loss import called_from
 from safelosses._compat.ops import without_autograph
 from safelosses._compat.runtime import TF_RELEASE
 
@@ -32,7 +32,7 @@ def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def targets_as_in_keras_2(y_true: Any, y_pred: Any) -> Any:
     """Keras 3's `fit` no longer makes [B] a column beside [B, D], nor matches float types."""
-    if not (_called_from("keras.src.trainers", "compute_loss") and tf.is_tensor(y_true)):
+    if not (called_from("keras.src.trainers", "compute_loss") and tf.is_tensor(y_true)):
         return y_true
     if (y_true.shape.ndims, y_pred.shape.ndims) == (1, 2):
         y_true = tf.expand_dims(y_true, -1)

@@ -30,6 +30,8 @@ class HostLayer(_Base):
     def __init__(self, **kwargs: Any) -> None:
         if kwargs.get("dtype") is None:  # Not the global policy's, which may be half precision.
             kwargs["dtype"] = self._keras.backend.floatx()
+        if is_keras_3(self._keras):  # In 3.5, casting an input to that type loses its mask.
+            kwargs.setdefault("autocast", False)
         super().__init__(**kwargs)
 
     @property

@@ -28,13 +28,13 @@ def _callers(*functions: str) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _called_from(module: str, *functions: str) -> bool:
+def called_from(module: str, *functions: str) -> bool:
     return any(module in frame.f_globals.get("__name__", "") for frame in _callers(*functions))
 
 
 def _in_old_loop() -> bool:
     """Whether the caller is `fit` of TF 1.14 to 2.1, or of any later release with eager off."""
-    return _called_from(".engine.training", "_prepare_total_loss", "_model_loss")
+    return called_from(".engine.training", "_prepare_total_loss", "_model_loss")
 
 
 def replica_count() -> int:
@@ -68,7 +68,7 @@ def hand_over(share: tf.Tensor) -> tf.Tensor:
         return share
     if _in_old_loop():  # It divides by the replicas itself.
         return share * replicas
-    if _KERAS_3 and _KERAS_3 < (3, 8) and _called_from("keras.src.trainers", "compute_loss"):
+    if _KERAS_3 and _KERAS_3 < (3, 8) and called_from("keras.src.trainers", "compute_loss"):
         # Keras 3.0 to 3.7 logs the mean of the replicas' values. From 3.5 it sums their
         # gradients; before, each replica steps by its own.
         if _KERAS_3 < (3, 5):

@@ -6,7 +6,7 @@ from typing import Any, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
-from safelosses._compat.loss import _called_from
+from safelosses._compat.loss import called_from
 from safelosses._compat.ops import without_autograph
 
 # A host wraps a foreign metric as a function, and then averages its running results. So one
@@ -40,7 +40,7 @@ class HostMean(_EveryMean):
     @without_autograph
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         """Adds a batch."""
-        if _OTHERS and _called_from("keras.src.trainers", "_symbolic_build"):
+        if _OTHERS and called_from("keras.src.trainers", "_symbolic_build"):
             return None  # A dry run of Keras 3, outside any replica, where Keras 2 cannot update.
         # TF 1.14 rewrites this method regardless, which breaks `super()`.
         return _EveryMean.update_state(self, *self._rows(y_true, y_pred, sample_weight))

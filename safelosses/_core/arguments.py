@@ -44,6 +44,15 @@ def number(
     return value
 
 
+def count(name: str, value: Any, low: int) -> int:
+    expected = f"a whole number of at least {low}"
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(invalid(name, expected, repr(value)))
+    if int(value) < low:
+        raise ValueError(invalid(name, expected, repr(value)))
+    return int(value)
+
+
 def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     if value not in options:
         raise ValueError(invalid(name, f"one of {', '.join(map(repr, options))}", repr(value)))

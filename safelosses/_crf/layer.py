@@ -1,6 +1,5 @@
 """The Keras layer that holds a CRF's weights."""
 
-import numbers
 from typing import Any, Dict, List, Optional, Tuple
 
 import tensorflow as tf
@@ -49,12 +48,8 @@ class CRF(HostLayer):
         keras: Any = None,
         **kwargs: Any,
     ) -> None:
-        if isinstance(units, bool) or not isinstance(units, numbers.Integral):
-            raise TypeError(arguments.invalid("units", "a whole number of tags", repr(units)))
-        if units < 1:
-            raise ValueError(arguments.invalid("units", "at least 1", units))
         super().__init__(**kwargs)  # `keras` has done its work: it chose this object's class.
-        self.units = int(units)
+        self.units = arguments.count("units", units, low=1)
         self.chain_initializer = self._initializer("chain_initializer", chain_initializer)
         self.use_boundary = arguments.flag("use_boundary", use_boundary)
         self.boundary_initializer = self._initializer("boundary_initializer", boundary_initializer)

@@ -1,6 +1,5 @@
 """The weighted kappa loss, for classes that have an order."""
 
-import numbers
 from typing import Any, Dict, Optional
 
 import tensorflow as tf
@@ -103,9 +102,7 @@ class WeightedKappaLoss(SafeLoss):
         reduction: Optional[str] = "none",
     ) -> None:
         super().__init__(reduction, name)
-        if not isinstance(num_classes, numbers.Integral):
-            raise TypeError(arguments.invalid("num_classes", "an integer", repr(num_classes)))
-        self.num_classes: int = int(arguments.number("num_classes", num_classes, 2))
+        self.num_classes: int = arguments.count("num_classes", num_classes, low=2)
         self.weightage: str = _read_weightage(weightage)
         self.epsilon: float = _read_epsilon(epsilon)
 

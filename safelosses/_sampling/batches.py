@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.sequence import FIT_ANNOUNCES_EPOCHS, HostSequence, with_length
-from safelosses._core.arguments import invalid
-from safelosses._core.counts import count
+from safelosses._core.arguments import count, invalid
 from safelosses._sampling.epochs import draw_epoch
 from safelosses._sampling.rows import number_classes, read_inputs, read_labels
 
