@@ -13,6 +13,8 @@ INTRODUCTION = """\
 
 Written by `make matrix` from real runs on Linux x86-64 CPUs; do not edit it. No GPU or TPU was run.
 Tests are skipped where a host lacks a feature, or where they need another environment's packages.
+The slowest tests of the maths run on 2.15 and the newest release. Every loss trains, saves and
+loads on every release; outside CI, three stand for the rest with masks, XLA and replicas.
 
 | TensorFlow | Python | Hosts | Result | In CI |
 |---|---|---|---|---|
@@ -35,7 +37,7 @@ def main():
             continue
         path = COMPAT.parent / "build" / "results" / f"{name}.json"
         result = json.loads(path.read_text()) if path.exists() else {"problem": "not run"}
-        in_ci = "yes" if "ci" in environment else ""
+        in_ci = "yes" if environment.get("ci") else ""
         if "problem" in result or result["partial"]:
             problem = result.get("problem", "run in part")
             text += f"| {name} | {environment['python']} | | {problem} | {in_ci} |\n"
