@@ -12,9 +12,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # TF 1.x: `tf.where` does not broadcast.
 where = tf.compat.v2.where
 
-# Up to TF 2.0, a function cannot differentiate a `tf.cond` that holds a custom gradient.
-CUSTOM_GRADIENTS_WORK_IN_BRANCHES = TF_RELEASE >= (2, 1)
-
 
 def without_autograph(function: Function) -> Function:
     """Spares an entry point, and all that it calls, AutoGraph's slow rewriting."""
@@ -38,6 +35,17 @@ def can_reuse_traces() -> bool:
     if TF_RELEASE < (2, 2):  # Their Keras graph passes for eager, but is run as a TF1 graph.
         return tf.executing_eagerly()
     return tf.compat.v1.executing_eagerly_outside_functions() and not compiling_with_xla()
+
+
+def can_differentiate_branches() -> bool:
+    """Whether a gradient may pass through a `tf.cond` built here.
+
+    TF 2's kind of `cond` fails at that around a custom gradient up to TF 2.0, and in any release
+    once a session has run its graph.
+    """
+    if not control_flow_util.EnableControlFlowV2(tf.compat.v1.get_default_graph()):
+        return True
+    return TF_RELEASE >= (2, 2) and tf.compat.v1.executing_eagerly_outside_functions()
 
 
 def search_sorted(rows: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Weighted cross-entropy over the steps of a batch of sequences."""
 
+import functools
 import warnings
 from typing import Any, Callable, List, Optional, Tuple
 
@@ -7,7 +8,7 @@ import tensorflow as tf
 
 from safelosses._compat.heads import logits_behind
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import CUSTOM_GRADIENTS_WORK_IN_BRANCHES, where
+from safelosses._compat.ops import can_differentiate_branches, where
 from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks, targets
 from safelosses._core.base import SafeLoss
@@ -73,13 +74,16 @@ def _cross_entropy(rows: tf.Tensor, logits: tf.Tensor, live: tf.Tensor) -> tf.Te
         labelled = tf.reshape(live, [-1]) & tf.reduce_any(tf.not_equal(soft, 0), 1)
         return cross_entropy_with_rows(targets.blank_rows(logits, labelled), soft)
 
-    def with_ids() -> tf.Tensor:
-        ids = targets.class_ids(rows[:, 0], classes, "targets")
-        if checks.last_size(rows) == 1 or CUSTOM_GRADIENTS_WORK_IN_BRANCHES:
-            return cross_entropy_with_ids(logits, ids)
-        return against(tf.one_hot(ids, classes, dtype=logits.dtype))
+    def ids() -> tf.Tensor:
+        return targets.class_ids(rows[:, 0], classes, "targets")
 
-    return targets.by_layout(rows, with_ids, lambda: against(tf.cast(rows, logits.dtype)))
+    soft = tf.cast(rows, logits.dtype)
+    if checks.last_size(rows) is None and not can_differentiate_branches():
+        one_hot = functools.partial(tf.one_hot, depth=classes, dtype=logits.dtype)
+        return against(targets.by_layout(rows, lambda: one_hot(ids()), lambda: soft))
+    return targets.by_layout(
+        rows, lambda: cross_entropy_with_ids(logits, ids()), lambda: against(soft)
+    )
 
 
 def _custom_loss(function: Callable[..., Any], rows: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
