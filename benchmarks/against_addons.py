@@ -59,7 +59,7 @@ def cases():
 def rows():
     for title, name, *arguments in cases():
         ours, theirs = milliseconds(*steps(name, *arguments))
-        ours_eager, theirs_eager = milliseconds(*steps(name, *arguments, eager=True), warm_up=10)
+        ours_eager, theirs_eager = milliseconds(*steps(name, *arguments, eager=True), warm_up=7)
         yield name, title, ours, theirs, theirs / ours, theirs_eager / ours_eager
 
 

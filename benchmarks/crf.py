@@ -35,6 +35,6 @@ def cases():
 
 
 if __name__ == "__main__":
-    times = ((title, *milliseconds(*steps)) for title, *steps in cases())
+    times = ((title, *milliseconds(*steps, warm_up=5)) for title, *steps in cases())
     rows = ((title, ours, theirs, theirs / ours) for title, ours, theirs in times)
     print_table(["CRF likelihood", "Ours, ms", "Addons, ms", "Speed-up"], rows)

@@ -39,9 +39,9 @@ def measure(loss, classes, largest):
         start = time.perf_counter()
         step()
         taken = time.perf_counter() - start
-        # Beside a step this long, tracing is noise and repeats are not worth the wait.
-        taken = 1000 * taken if taken > 20 else milliseconds(step, rounds=3)[0]
-        rows.append((size, taken, mebibytes("VmHWM") - at_rest))
+        if taken < 20:  # Beside a longer step, tracing is noise and repeats not worth the wait.
+            taken = milliseconds(step, rounds=1, warm_up=0)[0] / 1000
+        rows.append((size, 1000 * taken, mebibytes("VmHWM") - at_rest))
     return rows
 
 

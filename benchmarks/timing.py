@@ -22,11 +22,10 @@ def training_step(loss, y_true, y_pred, eager=False):
     return lambda: run(y_true, y_pred)
 
 
-def milliseconds(*steps, rounds=5, seconds=0.2, warm_up=1):
+def milliseconds(*steps, rounds=3, seconds=0.25, warm_up=2):
     """Each step's median time. They take turns, so that a busy spell slows them all."""
     times = [[] for _ in steps]
     for step in steps:  # Tracing is not timed, be it in the first call or once a loop is hot.
-        step()
         end = time.perf_counter() + warm_up
         for _ in range(40):
             if time.perf_counter() < end:

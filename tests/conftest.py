@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tests.support import hosts
 
-SAMPLE = ("TripletSemiHardLoss", "SequenceLoss", "PinballLoss")
+SAMPLE = ("TripletHardLoss", "SequenceLoss", "PinballLoss")
 
 
 def pytest_addoption(parser):

@@ -73,7 +73,8 @@ def test_a_confidently_wrong_sigmoid_still_learns(host):
     model = host.keras.Sequential([dense])
     model.set_weights([np.ones((1, 1))])
     model.compile(host.sgd(1.0), safelosses.SigmoidFocalCrossEntropy())
-    assert_close(model.train_on_batch(np.float32([[-30]]), np.float32([1])), 7.5)
+    history = model.fit(np.float32([[-30]]), np.float32([1]), verbose=0).history
+    assert_close(history["loss"][0], 7.5)
     assert_close(model.get_weights()[0], [[1 - 7.5]])
 
 
