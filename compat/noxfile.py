@@ -70,8 +70,8 @@ def run_pytest(python, options):
     return result
 
 
-@nox.session
-@nox.parametrize("name", list(ENVIRONMENTS), ids=list(ENVIRONMENTS))
+@nox.session  # The ids are quoted, or nox would take 2.1 and 2.10 for one number.
+@nox.parametrize("name", list(ENVIRONMENTS), ids=list(map(repr, ENVIRONMENTS)))
 def suite(session, name):
     """Runs pytest in one environment, and records the result. Arguments go to pytest."""
     environment = ENVIRONMENTS[name]
@@ -112,7 +112,7 @@ def matrix(session):
         names = [name for name in ENVIRONMENTS if ENVIRONMENTS[name].get("ci") and name != NEWEST]
 
     def passes(name):
-        command = [sys.executable, "-m", "nox", "-f", __file__, "-s", f"suite({name})"]
+        command = [sys.executable, "-m", "nox", "-f", __file__, "-s", f"suite({name!r})"]
         run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         lines = [line for line in run.stdout.splitlines() if run.returncode or " passed" in line]
         print(f"== {name}", *lines, sep="\n", flush=True)
