@@ -5,7 +5,6 @@ from typing import Any, Optional
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.ops import where
 from safelosses._compat.symbolic import entry_point
 from safelosses._core import arguments, checks
 from safelosses._core.pointwise import PointwiseLoss, align
@@ -30,9 +29,10 @@ def contrastive_loss(y_true: Any, y_pred: Any, margin: Any = 1.0) -> tf.Tensor:
     margin = as_floats(arguments.number("margin", margin), "margin", distance.dtype)
 
     # Each is cleared before it is squared: infinitely far is fine for a dissimilar pair.
-    zero = tf.zeros([], distance.dtype)
-    too_far = where(similar > 0, distance, zero)
-    too_near = where(distance > margin, zero, margin - distance)
+    too_far = tf.math.multiply_no_nan(distance, tf.sign(similar))
+    too_near = tf.math.multiply_no_nan(
+        margin - distance, tf.cast(~(distance > margin), margin.dtype)
+    )
     return in_type_of(y_pred, similar * tf.square(too_far) + (1 - similar) * tf.square(too_near))
 
 

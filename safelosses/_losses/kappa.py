@@ -38,14 +38,14 @@ def log_disagreement(
     by_class = tf.stack([classes, tf.ones_like(classes)])
     true_class, labelled = tf.unstack(tf.matmul(by_class, labels, transpose_b=True))  # [N] each
     counts = blank(tf.reshape(counts, [-1]), tf.not_equal(labelled, 0))
-    predicted = blank_rows(predicted, tf.not_equal(counts, 0))
+    if weights is not None:
+        predicted = blank_rows(predicted, tf.not_equal(counts, 0))
     predicted = checks.require_range(predicted, 0, predicted.dtype.max, "y_pred", "probabilities")
 
-    def total(rows: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(counts[None], rows)[0]
-
-    observed = tf.reduce_sum(total(predicted * penalty(true_class[:, None] - classes)))
-    true_totals, predicted_totals = total(labels), total(predicted)
+    # With the classes first, each op runs along N and not along a few columns.
+    counted = tf.transpose(predicted) * counts
+    observed = tf.reduce_sum(counted * penalty(true_class - classes[:, None]))
+    true_totals, predicted_totals = tf.matmul(counts[None], labels)[0], tf.reduce_sum(counted, 1)
     by_chance = true_totals[:, None] * predicted_totals * penalty(classes[:, None] - classes)
     expected = tf.math.divide_no_nan(tf.reduce_sum(by_chance), tf.reduce_sum(counts))
 

@@ -96,9 +96,14 @@ def _comparable(labels: tf.Tensor, live: Optional[tf.Tensor]) -> tf.Tensor:
         width = tf.shape(labels)[1]
         labels = checks.require(labels, tf.equal(width, 1), "y_true", "one string a row", width)
         return tf.unique(labels[:, 0]).idx[:, None]
-    labels = targets.widen(targets.blank(labels, live))
-    is_id = tf.equal(tf.shape(labels)[1], 1) & tf.equal(labels, labels)
-    valid = is_id | tf.equal(labels, 0) | tf.equal(labels, 1)
+    labels = targets.blank(labels, live)
+    if checks.last_size(labels) in (1, None):
+        labels = targets.widen(labels)
+        is_id = tf.equal(tf.shape(labels)[1], 1) & tf.equal(labels, labels)
+        valid = is_id | tf.equal(labels, 0) | tf.equal(labels, 1)
+    else:  # Surely rows, which are many numbers and need no wide type.
+        labels = tf.cast(labels, tf.float32)
+        valid = tf.equal(labels * (1 - labels), 0)
     return checks.require_all(labels, valid, "y_true", "ids other than NaN, or rows of 0 and 1")
 
 
