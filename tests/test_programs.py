@@ -50,7 +50,9 @@ def test_the_command_names_the_release_and_every_host():
         assert re.search(rf"^{host.name} +{host.version}", printed, re.M)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX beside Keras 3")
+@pytest.mark.skipif(
+    TF < (2, 16) or not importlib.util.find_spec("jax"), reason="needs JAX beside Keras 3"
+)
 def test_keras_on_another_backend_gets_a_clear_error():
     program = """if True:
         import keras, numpy, safelosses
