@@ -25,7 +25,7 @@ Votes = Tuple[tf.Tensor, tf.Tensor]
 def recalled(batch: Batch, space: Space, k: tf.Tensor) -> Votes:
     def rank_and_positives(anchors: tf.Tensor) -> tf.Tensor:
         scores = space.scores(anchors)
-        positive, negative = batch.pairs(anchors)
+        positive, negative = batch.positives(anchors), batch.negatives(anchors)
         beyond_all = tf.constant(scores.dtype.max, scores.dtype)
         nearest_positive = tf.reduce_min(where(positive, scores, beyond_all), 1, keepdims=True)
         ahead = negative & (scores <= nearest_positive)
@@ -77,9 +77,7 @@ class _AnchorShare(HostMetric):
 
     @classmethod
     def from_config(cls, config: Dict[str, Any]) -> "_AnchorShare":
-        config = dict(config)
-        configs.check_format(config.pop(configs.FORMAT_KEY, configs.FORMAT))
-        return cls(**{key: configs.decode(key, stored) for key, stored in config.items()})
+        return cls(**configs.read(config))
 
 
 @register

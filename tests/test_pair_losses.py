@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import safelosses
-from safelosses._pairs import blocks
+from safelosses._pairs import blocks, mining
 from tests.support import oracles
 from tests.support.cases import for_cases
 from tests.support.hosts import CPUS, TF
@@ -147,11 +147,33 @@ def test_hard_settings(settings):
 
 def test_semihard_with_large_classes_and_ties():
     """More positives than are scanned one by one, so this is the path that sorts."""
-    loss, y = safelosses.triplet_semihard_loss, np.arange(22) % 2
+    loss, y = safelosses.triplet_semihard_loss, np.arange(22) // 18
     assert_matches(loss, oracles.triplet_semihard, y, normal(22, 2))
     on_a_grid = np.round(2 * normal(22, 2))
     for labels in (y, np.arange(22) % 7):
         assert_close(run(loss, labels, on_a_grid), oracles.triplet_semihard(labels, on_a_grid))
+
+
+def test_semihard_falls_back_on_the_farthest_negative_however_far_the_positive():
+    y, x = np.array([0, 0, 1, 2, 3]), np.float32([[0], [1e4], [1], [1.001], [0.5]])
+    _, gradient = value_and_gradient(safelosses.triplet_semihard_loss, y, x)
+    assert_close(gradient[2:, 0], [0, -0.5, 0.5])
+
+
+def test_semihard_takes_zeros_of_either_sign_for_a_tie():
+    distances = np.float32([[0, -0.0, 0, 3], [-0.0, 0, 0, 3], [0, 0, 0, 3], [3, 3, 3, 0]])
+    assert run(safelosses.triplet_semihard_loss, [0, 0, 1, 2], E, 1, lambda _: distances) == 0
+
+
+def test_hard_with_small_classes_singletons_and_dead_rows():
+    """No class has more than 1/32 of the rows, so this is the path that lists the positives."""
+    y = np.random.RandomState(0).permutation(np.r_[np.arange(90) // 3, 30:40]).astype("d")
+    y[np.argmax(y == 0)] = -0.0
+    x, weights = normal(100, 2), np.resize(np.float32([1, 2, 1, 0.5, 0]), 100)
+    loss = safelosses.TripletHardLoss(skip_singletons=True)
+    expected = oracles.triplet_hard(y, x, weights, skip_singletons=True)
+    assert_close(run(loss, y, x, weights), expected)
+    assert_close(run(safelosses.triplet_hard_loss, y, x), oracles.triplet_hard(y, x))
 
 
 @pytest.mark.parametrize("mode", ["unknown sizes", "xla"])
@@ -159,6 +181,7 @@ def test_semihard_with_large_classes_and_ties():
 @pytest.mark.thorough
 def test_blocks_of_anchors_change_nothing(case, mode, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 7)  # Three blocks, the last one short.
+    monkeypatch.setattr(mining, "SCAN_ENTRIES", 2 * 3 * 7)  # Several scans in a block.
     y, x = case.data(rows=7)
     uneven = np.arange(1.0, 8.0, dtype="f")
 

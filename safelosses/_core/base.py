@@ -87,12 +87,10 @@ class SafeLoss(HostLoss):
     @classmethod
     def from_config(cls, config: Dict[str, Any]) -> "SafeLoss":
         """Rebuilds a loss from its own config, or from one that Addons wrote."""
-        config = dict(config)
-        if configs.FORMAT_KEY in config:
-            configs.check_format(config.pop(configs.FORMAT_KEY))
-        elif "reduction" in config:  # Addons always wrote that; a handwritten config may not.
-            config = cls._from_addons(config)
-        return cls(**{key: configs.decode(key, stored) for key, stored in config.items()})
+        # Addons always wrote the reduction; a handwritten config may have neither key.
+        if configs.FORMAT_KEY not in config and "reduction" in config:
+            config = cls._from_addons(dict(config))
+        return cls(**configs.read(config))
 
     @classmethod
     def _from_addons(cls, config: Dict[str, Any]) -> Dict[str, Any]:

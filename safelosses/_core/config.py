@@ -1,6 +1,6 @@
 """Writes a loss's settings as JSON values, and reads them back."""
 
-from typing import Any
+from typing import Any, Dict
 
 import numpy as np
 import tensorflow as tf
@@ -13,10 +13,13 @@ FORMAT_KEY = "safelosses_format"
 FORMAT = 1
 
 
-def check_format(found: Any) -> None:
+def read(config: Dict[str, Any]) -> Dict[str, Any]:
+    """The constructor's arguments."""
+    found = config.get(FORMAT_KEY, FORMAT)
     if found != FORMAT:
         expected = f"{FORMAT} (a higher number needs a newer safelosses)"
         raise ValueError(invalid(FORMAT_KEY, expected, repr(found)))
+    return {key: _decode(key, stored) for key, stored in config.items() if key != FORMAT_KEY}
 
 
 def encode(setting: Any) -> Any:
@@ -29,7 +32,7 @@ def encode(setting: Any) -> Any:
     return np.asarray(setting).tolist()
 
 
-def decode(key: str, stored: Any) -> Any:
+def _decode(key: str, stored: Any) -> Any:
     if not (isinstance(stored, dict) and "function" in stored):
         return stored
     # Only what the program has registered: importing what a file names would run its code.

@@ -143,9 +143,7 @@ class CRF(HostLayer):
 
     @classmethod
     def from_config(cls, config: Dict[str, Any]) -> "CRF":
-        config = dict(config)
-        configs.check_format(config.pop(configs.FORMAT_KEY, configs.FORMAT))
-        return cls(**config)
+        return cls(**configs.read(config))
 
 
 def _read_features(inputs: Any, width: int) -> tf.Tensor:

@@ -12,7 +12,7 @@ from safelosses._core import arguments
 from safelosses._core.reduction import DEFAULT, reduce
 from safelosses._core.targets import blank
 from safelosses._core.tensors import in_type_of
-from safelosses._pairs.batch import Batch, slots_of
+from safelosses._pairs.batch import Batch
 from safelosses._pairs.evaluation import over_pairs
 from safelosses._pairs.gram import rows_of
 from safelosses._pairs.mining import far
@@ -23,8 +23,8 @@ from safelosses._pairs.spaces import PointSpace, take
 def lifted_pairs(batch: Batch, space: PointSpace, margin: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
     """The sum of each anchor's terms, one for each positive, and their number."""
     squared = space.all_scores()
-    positive, negative = batch.pairs(batch.rows)
-    partners, filled = slots_of(positive)  # [B, K]
+    partners, filled = batch.listed_positives(batch.rows)  # [B, K]
+    negative = batch.negatives(batch.rows)
 
     # A pair's sum over negatives splits into one for each of its rows, so nothing is cubic.
     has_negatives = tf.reduce_any(negative, 1, keepdims=True)

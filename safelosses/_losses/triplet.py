@@ -13,7 +13,7 @@ from safelosses._core.reduction import DEFAULT, reduce
 from safelosses._core.targets import blank
 from safelosses._core.tensors import in_type_of
 from safelosses._pairs import mining
-from safelosses._pairs.batch import Batch, slots_of
+from safelosses._pairs.batch import Batch
 from safelosses._pairs.blocks import map_anchors, map_anchors_with_gradient
 from safelosses._pairs.evaluation import over_pairs
 from safelosses._pairs.replicas import MiningLoss
@@ -27,8 +27,8 @@ def hard_triplets(
 
     def hardest(anchors: tf.Tensor) -> tf.Tensor:
         scores = space.scores(anchors)
-        positive, negative = batch.pairs(anchors)
-        return tf.stack([mining.farthest(scores, positive), mining.nearest(scores, negative)], 1)
+        positive = mining.farthest_positive(scores, batch, anchors)
+        return tf.stack([positive, mining.nearest_negative(scores, batch, anchors)], 1)
 
     chosen = map_anchors(hardest, batch.rows)  # [B, 2]
     found = tf.not_equal(chosen, mining.NOBODY)
@@ -45,8 +45,8 @@ def semihard_triplets(batch: Batch, space: Space, margin: tf.Tensor) -> Tuple[tf
 
     def sum_and_count(anchors: tf.Tensor, source: tf.Tensor, margin: tf.Tensor) -> tf.Tensor:
         scores = space.scores(anchors)
-        positive, negative = batch.pairs(anchors)
-        positives, filled = slots_of(positive)  # [anchors, K]
+        positives, filled = batch.listed_positives(anchors)  # [anchors, K]
+        negative = batch.negatives(anchors)
         negatives = mining.semihard_negatives(scores, negative, positives)
         counted = filled & tf.reduce_any(negative, 1, keepdims=True)
 

@@ -1,6 +1,6 @@
 """A labelled batch: which rows count, and which pairs of them are positive or negative."""
 
-from typing import Any, NamedTuple, Optional, Tuple
+from typing import Any, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,13 +10,7 @@ from safelosses._core import checks, targets
 from safelosses._core.reduction import Terms
 from safelosses._core.tensors import as_prediction
 from safelosses._core.weights import spread
-
-
-class Slots(NamedTuple):
-    """Some columns of each anchor's row, padded to a common length K."""
-
-    columns: tf.Tensor  # [anchors, K]
-    filled: tf.Tensor  # [anchors, K], false in the padding
+from safelosses._pairs.slots import Slots, classmates, slots_of
 
 
 def read_batch(
@@ -42,23 +36,43 @@ class Batch:
         """[anchors, B]: how many labels two rows have in common, as floats."""
         return targets.by_layout(
             self.labels,
-            lambda: tf.cast(self._same_id(anchors), tf.float32),
+            lambda: tf.cast(tf.equal(*self._ids(anchors)), tf.float32),
             lambda: self._overlap(anchors),
         )
 
     def matches(self, anchors: tf.Tensor) -> tf.Tensor:
         """[anchors, B]: whether two rows have a label in common."""
         return targets.by_layout(
-            self.labels, lambda: self._same_id(anchors), lambda: self._overlap(anchors) > 0
+            self.labels, lambda: tf.equal(*self._ids(anchors)), lambda: self._overlap(anchors) > 0
         )
 
-    def pairs(self, anchors: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
-        """Two masks [anchors, B]: each anchor's positives and its negatives. It is neither."""
-        same = self.matches(anchors)
-        other = tf.not_equal(anchors[:, None], self.rows)
-        if self.live is not None:
-            other &= tf.gather(self.live, anchors)[:, None] & self.live
-        return other & same, other & ~same
+    def positives(self, anchors: tf.Tensor) -> tf.Tensor:
+        """[anchors, B]: the other live rows that match."""
+        return self._if_live(anchors, self.matches(anchors) & self._others(anchors))
+
+    def negatives(self, anchors: tf.Tensor) -> tf.Tensor:
+        """[anchors, B]: the other live rows that do not match."""
+        differ = targets.by_layout(
+            self.labels,
+            lambda: tf.not_equal(*self._ids(anchors)),
+            lambda: tf.equal(self._overlap(anchors), 0) & self._others(anchors),
+        )
+        return self._if_live(anchors, differ)
+
+    def listed_positives(self, anchors: tf.Tensor) -> Slots:
+        """The columns in which `positives` is true."""
+        if compiling_with_xla():
+            return slots_of(self.positives(anchors))
+        return targets.by_layout(
+            self.labels,
+            lambda: classmates(self.labels[:, 0], self.live, anchors),
+            lambda: slots_of(self.positives(anchors)),
+        )
+
+    def has_small_classes(self) -> tf.Tensor:
+        """Whether it is cheaper to list the positives than to compare all pairs."""
+        largest = tf.reduce_max(tf.unique_with_counts(self.labels[:, 0]).count)
+        return tf.equal(tf.shape(self.labels)[1], 1) & (largest * 32 <= self.size)
 
     def clean(self, values: tf.Tensor, square: bool = False) -> Tuple[tf.Tensor, tf.Tensor]:
         """`values` [B, D] with zeros in dead rows, and with `square` in dead columns too.
@@ -82,9 +96,17 @@ class Batch:
         count = tf.reduce_sum(tf.cast(counts, sums.dtype))
         return Terms(sums * tf.math.divide_no_nan(live, count), live, weight)
 
-    def _same_id(self, anchors: tf.Tensor) -> tf.Tensor:
+    def _ids(self, anchors: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
         ids = self.labels[:, 0]
-        return tf.equal(tf.gather(ids, anchors)[:, None], ids)
+        return tf.gather(ids, anchors)[:, None], ids
+
+    def _others(self, anchors: tf.Tensor) -> tf.Tensor:
+        return tf.not_equal(anchors[:, None], self.rows)
+
+    def _if_live(self, anchors: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
+        if self.live is None:
+            return pairs
+        return pairs & tf.gather(self.live, anchors)[:, None] & self.live
 
     def _overlap(self, anchors: tf.Tensor) -> tf.Tensor:
         rows = tf.cast(self.labels, tf.float32)
@@ -105,15 +127,3 @@ def _comparable(labels: tf.Tensor, live: Optional[tf.Tensor]) -> tf.Tensor:
         labels = tf.cast(labels, tf.float32)
         valid = tf.equal(labels * (1 - labels), 0)
     return checks.require_all(labels, valid, "y_true", "ids other than NaN, or rows of 0 and 1")
-
-
-def slots_of(mask: tf.Tensor) -> Slots:
-    """The true columns of each row of `mask`, so that work on them costs K a row and not B."""
-    rows, columns = tf.shape(mask)[0], tf.shape(mask)[1]
-    if compiling_with_xla():  # No shape may depend on values there, so K is B.
-        return Slots(tf.broadcast_to(tf.range(columns), [rows, columns]), mask)
-    found = tf.cast(where(tf.reshape(mask, [-1]))[:, 0], tf.int32)
-    counts = tf.math.unsorted_segment_sum(tf.ones_like(found), found // columns, rows)
-    slots = tf.range(tf.maximum(tf.reduce_max(counts), 1))
-    places = tf.minimum(tf.cumsum(counts, exclusive=True)[:, None] + slots, tf.size(found))
-    return Slots(tf.gather(tf.concat([found % columns, [0]], 0), places), slots < counts[:, None])

@@ -20,12 +20,13 @@ def _blocks(size: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.minimum(tf.range(count * rows), size - 1), [count, rows])
 
 
-def _fold(step: Callable[[tf.Tensor, Any], Any], count: tf.Tensor, state: Any) -> Any:
+def fold(step: Callable[[tf.Tensor, Any], Any], count: tf.Tensor, state: Any) -> Any:
+    """`state = step(index, state)` for each index below `count`."""
     return tf.while_loop(
         lambda index, _: index < count,
         lambda index, state: (index + 1, _shaped_as(state, step(index, state))),
         (tf.constant(0), state),
-        parallel_iterations=1,  # One block in memory.
+        parallel_iterations=1,  # One step in memory.
     )[1]
 
 
@@ -42,7 +43,7 @@ def _stack(
         return tf.tensor_scatter_nd_update(results, [[index]], [function(tf.gather(blocks, index))])
 
     results = tf.zeros(tf.concat([tf.shape(blocks), [2]], 0), dtype)
-    return tf.stop_gradient(_fold(step, tf.shape(blocks)[0], results))
+    return tf.stop_gradient(fold(step, tf.shape(blocks)[0], results))
 
 
 def map_anchors(function: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
@@ -79,7 +80,7 @@ def map_anchors_with_gradient(
                 parts = tape.gradient(result, watched, tf.gather(upstream, index))
                 return [total + part for total, part in zip(totals, parts)]
 
-            totals = _fold(step, tf.shape(later)[0], [tf.zeros_like(source) for source in fixed])
+            totals = fold(step, tf.shape(later)[0], [tf.zeros_like(source) for source in fixed])
             return [tf.stop_gradient(total) for total in totals]
 
         return _stack(lambda anchors: function(anchors, *fixed), later, fixed[0].dtype), gradient

@@ -28,9 +28,7 @@ class Gram:
         """[anchors, B], with no gradient. An anchor's own entry is finite, but means nothing."""
         if self._points.dtype == tf.float64:
             return self._precise(anchors)
-        own = tf.stack([tf.range(tf.size(anchors)), anchors], 1)
-        far = tf.fill(tf.shape(anchors), tf.float32.max)
-        rough = tf.tensor_scatter_nd_update(_product(self._extended, anchors), own, far)
+        rough = _hide_own(_product(self._extended, anchors), anchors)
         norms = tf.gather(self._extended[:, -2], anchors)
         cancelled = tf.reduce_any(tf.reduce_min(rough, 1) < _TOO_CANCELLED * norms)
         return tf.cond(cancelled, lambda: self._precise(anchors), lambda: rough)
@@ -97,6 +95,16 @@ def _product(extended: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
     own = tf.gather(extended, anchors)
     partner = tf.concat([-2 * own[:, :-2], own[:, -1:], own[:, -2:-1]], 1)
     return tf.matmul(partner, extended, transpose_b=True)
+
+
+def _hide_own(squared: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
+    """Puts each anchor far from itself."""
+    count, far = tf.size(anchors), tf.fill(tf.shape(anchors), squared.dtype.max)
+    return tf.cond(
+        tf.equal(count, tf.shape(squared)[1]),
+        lambda: tf.linalg.set_diag(squared, far),  # In place, where a scatter makes a copy.
+        lambda: tf.tensor_scatter_nd_update(squared, tf.stack([tf.range(count), anchors], 1), far),
+    )
 
 
 def _pull(
