@@ -56,18 +56,21 @@ def is_standalone(keras: Any) -> bool:
 
 def register(saveable: Saveable) -> Saveable:
     """Lets every host load a class or function that a saved model names."""
-    name = saveable.__name__  # type: ignore[attr-defined]
     for keras in HOSTS.values():
-        known = keras.utils.get_custom_objects()
-        known.pop(f"{PACKAGE}>{name}", None)  # TF 2.1 to 2.9 refuse to register a name again.
-        if hasattr(keras.utils, "register_keras_serializable"):  # From TF 2.1.
-            keras.utils.register_keras_serializable(PACKAGE)(saveable)
-        known[f"{PACKAGE}>{name}"] = saveable
-        # Older hosts save classes under the bare name, and h5 does so with every function.
-        # That name is not ours alone, so whoever holds it keeps it.
-        if not hasattr(keras.activations, name):
-            known.setdefault(name, under_bare_name(saveable))
+        register_with(keras, saveable)
     return saveable
+
+
+def register_with(keras: Any, saveable: Any) -> None:
+    name, known = saveable.__name__, keras.utils.get_custom_objects()
+    known.pop(f"{PACKAGE}>{name}", None)  # TF 2.1 to 2.9 refuse to register a name again.
+    if hasattr(keras.utils, "register_keras_serializable"):  # From TF 2.1.
+        keras.utils.register_keras_serializable(PACKAGE)(saveable)
+    known[f"{PACKAGE}>{name}"] = saveable
+    # Older hosts save classes under the bare name, and h5 does so with every function.
+    # That name is not ours alone, so whoever holds it keeps it.
+    if not hasattr(keras.activations, name):
+        known.setdefault(name, under_bare_name(saveable))
 
 
 def under_bare_name(saveable: Any) -> Any:

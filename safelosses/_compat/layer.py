@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.hosts import HOSTS, PACKAGE, Saveable, is_keras_3, is_standalone
+from safelosses._compat.hosts import HOSTS, Saveable, is_keras_3, is_standalone, register_with
 from safelosses._compat.ops import without_autograph
 from safelosses._compat.runtime import TF_RELEASE
 
@@ -104,11 +104,5 @@ def register_layer(cls: Saveable) -> Saveable:
     if TF_RELEASE < (2, 1):  # Its SavedModel tries to store them, and fails.
         cls.call.__annotations__ = {}  # type: ignore[attr-defined]
     for name, keras in HOSTS.items():
-        layer, known = _for_host(cls, name), keras.utils.get_custom_objects()
-        full_name = f"{PACKAGE}>{layer.__name__}"
-        known.pop(full_name, None)  # TF 2.1 to 2.9 refuse to register a name again.
-        if hasattr(keras.utils, "register_keras_serializable"):  # From TF 2.1.
-            keras.utils.register_keras_serializable(PACKAGE)(layer)
-        known[full_name] = layer
-        known.setdefault(layer.__name__, layer)  # Older hosts save the bare name.
+        register_with(keras, _for_host(cls, name))
     return cls

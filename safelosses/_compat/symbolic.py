@@ -70,12 +70,8 @@ class _Body:
         self, function: Callable[..., Any], positional: int, fixed: Dict[Any, Any], keys: List[Any]
     ) -> None:
         self.__name__ = "safelosses_on_symbolic_tensors"
-        self._function, self._positional, self._fixed, self._keys = (
-            function,
-            positional,
-            fixed,
-            keys,
-        )
+        self._function, self._positional = function, positional
+        self._fixed, self._keys = fixed, keys
 
     @without_autograph
     def __call__(self, tensors: Any) -> Any:

@@ -27,6 +27,19 @@ def as_one_graph(function: Function) -> Function:
     return call  # type: ignore[return-value]
 
 
+def traced_once(function: Function) -> Function:
+    """Wraps `function(*tensors)` for all sizes. Its results have no static sizes or gradient."""
+
+    def call(*tensors: tf.Tensor) -> Any:
+        tensors = tuple(map(tf.stop_gradient, tensors))  # Or a tape would record all inside.
+        if not can_reuse_traces():
+            return function(*tensors)
+        specs = tuple(((None,) * tensor.shape.ndims, tensor.dtype) for tensor in tensors)
+        return _trace(function, specs, ())(*tensors)
+
+    return call  # type: ignore[return-value]
+
+
 def traced_when_hot(
     function: Callable[..., tf.Tensor], key: Hashable, *tensors: Optional[tf.Tensor]
 ) -> tf.Tensor:

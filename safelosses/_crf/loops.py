@@ -1,11 +1,9 @@
-"""Runs a recurrence over the steps, as one graph that serves every size of input."""
+"""Runs a recurrence over the steps of padded sequences."""
 
-import functools
 from typing import Any, Callable, Sequence, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.ops import Function, can_reuse_traces
 from safelosses._core.targets import blank
 
 
@@ -53,21 +51,3 @@ def scan(
         lambda count, *_: count < length, body, start, maximum_iterations=length
     )
     return state, [array.stack() for array in written]
-
-
-def traced_once(function: Function) -> Function:
-    """Wraps `function(*tensors)`, whose results then have no static sizes."""
-
-    @functools.lru_cache(maxsize=None)
-    def trace(kinds: Tuple[Tuple[int, tf.DType], ...]) -> Callable[..., Any]:
-        signature = [tf.TensorSpec([None] * rank, dtype) for rank, dtype in kinds]
-        return tf.function(function, input_signature=signature, autograph=False)
-
-    def call(*tensors: tf.Tensor) -> Any:
-        # The callers supply the gradients. Left alone, a tape would record every step.
-        tensors = tuple(map(tf.stop_gradient, tensors))
-        if not can_reuse_traces():
-            return function(*tensors)
-        return trace(tuple((tensor.shape.ndims, tensor.dtype) for tensor in tensors))(*tensors)
-
-    return call  # type: ignore[return-value]

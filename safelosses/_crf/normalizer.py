@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from safelosses._compat.gradients import pull_back
 from safelosses._compat.ops import where
+from safelosses._core.tracing import traced_once
 from safelosses._crf import log_space, rescaled
-from safelosses._crf.loops import by_step, ends, traced_once
+from safelosses._crf.loops import by_step, ends
 
 
 def log_normalizer(scores: tf.Tensor, live: tf.Tensor, transitions: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from safelosses._compat.ops import where
 from safelosses._core.targets import blank
-from safelosses._crf.loops import by_step, continues, scan, traced_once
+from safelosses._core.tracing import traced_once
+from safelosses._crf.loops import by_step, continues, scan
 from safelosses._crf.paths import path_score
 
 

@@ -19,9 +19,8 @@ __all__ = [
 
 
 def _later_name(metric: Metric) -> Metric:
-    return (
-        {"L1": "L2", "L2": "squared-L2"}.get(metric, metric) if isinstance(metric, str) else metric
-    )
+    renamed = {"L1": "L2", "L2": "squared-L2"}
+    return renamed.get(metric, metric) if isinstance(metric, str) else metric
 
 
 @face
