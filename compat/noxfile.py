@@ -81,14 +81,13 @@ def suite(session, name):
     problem = f"Python {environment['python']} is missing" if missing else "did not finish"
     result.write_text(json.dumps({"problem": problem}))
 
-    chosen = session.posargs or environment.get("tests", [])
-    options = chosen or ([] if environment.get("ci") else ["--brief"])
+    options = session.posargs or environment.get("tests", [])
     with temporary_environment(session, name, name) as python:
         install_pinned(session, python, name)
         runs = [run_pytest(python, options)]
         if environment.get("graph"):
             runs.append(run_pytest(python, ["--graph", *options]))
-    result.write_text(json.dumps({"runs": runs, "partial": bool(chosen)}))
+    result.write_text(json.dumps({"runs": runs, "partial": bool(options)}))
     if any(run["status"] for run in runs):
         session.error("tests failed")
 

@@ -10,13 +10,10 @@ import tensorflow as tf
 
 from tests.support import hosts
 
-SAMPLE = ("TripletHardLoss", "SequenceLoss", "PinballLoss")
-
 
 def pytest_addoption(parser):
     parser.addoption("--graph", action="store_true", help="run the host tests with eager disabled")
     parser.addoption("--thorough", action="store_true", help="run the slow tests on any release")
-    parser.addoption("--brief", action="store_true", help="run the sampled tests on three losses")
     parser.addoption("--report", help="write the results here, for the support table")
 
 
@@ -37,10 +34,6 @@ def pytest_collection_modifyitems(config, items):
         reason = "slow, and of no host: runs on TF 2.15, on the newest, and with --thorough"
         for item in (item for item in items if item.get_closest_marker("thorough")):
             item.add_marker(pytest.mark.skip(reason=reason))
-    if config.getoption("--brief"):
-        for item in (item for item in items if item.get_closest_marker("sampled")):
-            if str(item.callspec.params["case"]) not in SAMPLE:
-                item.add_marker(pytest.mark.skip(reason="--brief: one loss of each base class"))
     if config.getoption("--graph"):
         items[:] = [item for item in items if "host" in item.fixturenames]
 

@@ -84,7 +84,6 @@ def test_arrays_with_a_last_batch_of_one_then_save_load_and_evaluate(host, case,
     assert_close(model.evaluate(x[whole], y[whole], verbose=0), expected)
 
 
-@pytest.mark.sampled
 @for_cases()
 def test_generator_with_a_mask_and_weights(host, case):
     y, x = case.data()
@@ -101,7 +100,6 @@ def test_generator_with_a_mask_and_weights(host, case):
     assert_trained(model, history, [objective(oracle, y, x * mask[..., None], weights * mask)])
 
 
-@pytest.mark.sampled
 @for_cases()
 def test_dataset_mask_function_form_regularizer_accuracy_mixed_precision_and_xla(host, case):
     """The first output is masked and has the class. The second has the function."""
@@ -140,7 +138,6 @@ def test_dataset_mask_function_form_regularizer_accuracy_mixed_precision_and_xla
     assert sum("acc" in name for name in history.history) == 2
 
 
-@pytest.mark.sampled
 @for_cases()
 def test_two_replicas_with_the_same_batch_act_as_one_device(host, case):
     host.needs("replicas")
