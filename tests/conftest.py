@@ -42,6 +42,9 @@ def pytest_collection_modifyitems(config, items):
 def host(request):
     """Each Keras of this process in turn, with a fresh session."""
     request.param.reset()
+    if hasattr(gc, "freeze"):  # Keras 3 collects on each reset, and would scan all earlier work.
+        gc.collect()
+        gc.freeze()
     return request.param
 
 
