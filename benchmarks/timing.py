@@ -22,7 +22,7 @@ def training_step(loss, y_true, y_pred, eager=False):
     return lambda: run(y_true, y_pred)
 
 
-def milliseconds(*steps, rounds=3, seconds=0.25, warm_up=2):
+def milliseconds(*steps, rounds=6, seconds=0.125, warm_up=2):
     """Each step's median time. They take turns, so that a busy spell slows them all."""
     times = [[] for _ in steps]
     for step in steps:  # Tracing is not timed, be it in the first call or once a loop is hot.

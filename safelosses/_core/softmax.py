@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from safelosses._compat.ops import where
+
 
 def cross_entropy_with_ids(logits: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     """[N] from logits [N, V] and valid int32 ids [N].
@@ -18,13 +20,17 @@ def cross_entropy_with_ids(logits: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         peak = tf.stop_gradient(tf.reduce_max(logits, 1))
         odds = tf.exp(logits - peak[:, None])
         total = tf.reduce_sum(odds, 1)
+        shortfall = peak - tf.gather_nd(logits, places)
 
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
             scale = tf.math.multiply_no_nan(1 / total, upstream)
-            softmax = tf.math.multiply_no_nan(odds, scale[:, None])
-            return tf.tensor_scatter_nd_sub(softmax, places, upstream)
+            on_others = tf.math.multiply_no_nan(odds, scale[:, None])
+            on_target = tf.math.multiply_no_nan(tf.exp(-shortfall) - total, scale)
+            # This works in place, where a scatter would copy [N, V].
+            is_target = tf.one_hot(ids, tf.shape(logits)[1], True, False)
+            return where(is_target, on_target[:, None], on_others)
 
-        return tf.math.log(total) + (peak - tf.gather_nd(logits, places)), gradient
+        return tf.math.log(total) + shortfall, gradient
 
     return cross_entropy(logits)
 

@@ -55,13 +55,13 @@ def backward(
     """As `log_space.backward`."""
     odds, _ = _odds(transitions)
     odds_back = tf.transpose(odds)
+    arriving = tf.concat([tf.ones_like(onward[:1]), onward[:-1]], 0)
 
-    def step(later: tf.Tensor, here: tf.Tensor, onward: tf.Tensor, seed: tf.Tensor) -> Any:
-        gain = later / (onward + _TINY)
-        tags = here * (tf.matmul(gain, odds_back) + seed)
-        return [tags], [tags, gain]
+    def step(later: tf.Tensor, growth: tf.Tensor, seed: tf.Tensor) -> Any:
+        gain = growth * (tf.matmul(later, odds_back) + seed)  # For each unit of arriving mass.
+        return [gain], [gain]
 
-    start, inputs = [tf.zeros_like(here[0])], [here, onward, seeds[:, :, None]]
-    _, (tags, gains) = scan(step, start, inputs, [tf.float64] * 2, reverse=True)
-    flat = [-1, tf.shape(odds)[0]]
-    return tags, odds * tf.matmul(tf.reshape(here, flat), tf.reshape(gains, flat), transpose_a=True)
+    start, inputs = [tf.zeros_like(here[0])], [here / (arriving + _TINY), seeds[:, :, None]]
+    _, (gains,) = scan(step, start, inputs, [tf.float64], reverse=True)
+    sources, goals = (tf.reshape(x, [-1, tf.shape(odds)[0]]) for x in (here[:-1], gains[1:]))
+    return arriving * gains, odds * tf.matmul(sources, goals, transpose_a=True)
