@@ -14,10 +14,10 @@ from safelosses._core.targets import blank
 from safelosses._core.tensors import in_type_of
 from safelosses._pairs.batch import Batch
 from safelosses._pairs.evaluation import over_pairs
-from safelosses._pairs.gram import rows_of
+from safelosses._pairs.gathering import rows_of, take
 from safelosses._pairs.mining import far
 from safelosses._pairs.replicas import MiningLoss
-from safelosses._pairs.spaces import PointSpace, take
+from safelosses._pairs.spaces import PointSpace
 
 
 def lifted_pairs(batch: Batch, space: PointSpace, margin: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:

@@ -27,8 +27,8 @@ def hard_triplets(
 
     def hardest(anchors: tf.Tensor) -> tf.Tensor:
         scores = space.scores(anchors)
-        positive = mining.farthest_positive(scores, batch, anchors)
-        return tf.stack([positive, mining.nearest_negative(scores, batch, anchors)], 1)
+        positive, negative = batch.positives(anchors), batch.negatives(anchors)
+        return tf.stack([mining.farthest(scores, positive), mining.nearest(scores, negative)], 1)
 
     chosen = map_anchors(hardest, batch.rows)  # [B, 2]
     found = tf.not_equal(chosen, mining.NOBODY)

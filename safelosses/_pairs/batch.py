@@ -69,11 +69,6 @@ class Batch:
             lambda: slots_of(self.positives(anchors)),
         )
 
-    def has_small_classes(self) -> tf.Tensor:
-        """Whether it is cheaper to list the positives than to compare all pairs."""
-        largest = tf.reduce_max(tf.unique_with_counts(self.labels[:, 0]).count)
-        return tf.equal(tf.shape(self.labels)[1], 1) & (largest * 32 <= self.size)
-
     def clean(self, values: tf.Tensor, square: bool = False) -> Tuple[tf.Tensor, tf.Tensor]:
         """`values` [B, D] with zeros in dead rows, and with `square` in dead columns too.
 

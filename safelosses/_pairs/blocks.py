@@ -20,12 +20,14 @@ def _blocks(size: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.minimum(tf.range(count * rows), size - 1), [count, rows])
 
 
-def fold(step: Callable[[tf.Tensor, Any], Any], count: tf.Tensor, state: Any) -> Any:
-    """`state = step(index, state)` for each index below `count`."""
+def fold(
+    step: Callable[[tf.Tensor, Any], Any], count: tf.Tensor, state: Any, start: int = 0
+) -> Any:
+    """`state = step(index, state)` for each index in `range(start, count)`."""
     return tf.while_loop(
         lambda index, _: index < count,
         lambda index, state: (index + 1, _shaped_as(state, step(index, state))),
-        (tf.constant(0), state),
+        (tf.constant(start), state),
         parallel_iterations=1,  # One step in memory.
     )[1]
 
@@ -37,13 +39,15 @@ def _shaped_as(old: Any, new: Any) -> Any:
 
 
 def _stack(
-    function: Callable[[tf.Tensor], tf.Tensor], blocks: tf.Tensor, dtype: tf.DType
+    function: Callable[[tf.Tensor], tf.Tensor], blocks: tf.Tensor, dtype: tf.DType, start: int = 0
 ) -> tf.Tensor:
+    """[blocks, rows, 2], with zeros for the blocks before `start`."""
+
     def step(index: tf.Tensor, results: tf.Tensor) -> tf.Tensor:
         return tf.tensor_scatter_nd_update(results, [[index]], [function(tf.gather(blocks, index))])
 
     results = tf.zeros(tf.concat([tf.shape(blocks), [2]], 0), dtype)
-    return tf.stop_gradient(fold(step, tf.shape(blocks)[0], results))
+    return tf.stop_gradient(fold(step, tf.shape(blocks)[0], results, start))
 
 
 def map_anchors(function: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
@@ -65,8 +69,8 @@ def map_anchors_with_gradient(
         return function(rows, *sources)
     size = tf.size(rows)
     blocks = _blocks(size)
-    later = blocks[1:]
 
+    # The loops skip the first block but keep its place: XLA compiles even a loop that never runs.
     @tf.custom_gradient
     def later_blocks(*sources: tf.Tensor) -> Any:
         fixed = [tf.stop_gradient(source) for source in sources]
@@ -76,14 +80,16 @@ def map_anchors_with_gradient(
                 watched = [tf.identity(source) for source in fixed]
                 with tf.GradientTape() as tape:
                     tape.watch(watched)
-                    result = function(tf.gather(later, index), *watched)
+                    result = function(tf.gather(blocks, index), *watched)
                 parts = tape.gradient(result, watched, tf.gather(upstream, index))
                 return [total + part for total, part in zip(totals, parts)]
 
-            totals = fold(step, tf.shape(later)[0], [tf.zeros_like(source) for source in fixed])
+            zeros = [tf.zeros_like(source) for source in fixed]
+            totals = fold(step, tf.shape(blocks)[0], zeros, start=1)
             return [tf.stop_gradient(total) for total in totals]
 
-        return _stack(lambda anchors: function(anchors, *fixed), later, fixed[0].dtype), gradient
+        results = _stack(lambda anchors: function(anchors, *fixed), blocks, fixed[0].dtype, start=1)
+        return results, gradient
 
-    rest = tf.reshape(later_blocks(*sources), [tf.size(later), 2])
+    rest = tf.reshape(later_blocks(*sources), [-1, 2])[tf.shape(blocks)[1] :]
     return tf.concat([function(blocks[0], *sources), rest], 0)[:size]

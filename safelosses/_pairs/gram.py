@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from safelosses._compat.ops import compiling_with_xla, where
+from safelosses._pairs.gathering import rows_of
 
 # |a - b|² = |a|² + |b|² - 2 a·b loses the bits by which it is smaller than |a|².
 _TOO_CANCELLED = 2.0**-10  # Below this share of |a|², float32 is redone in float64.
@@ -70,11 +71,6 @@ class Gram:
         return where(squared <= rounding, tf.zeros([], dtype), squared)
 
 
-def rows_of(points: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """`tf.gather` for `indices` [N, K], with a dense gradient: sparse ones set off warnings."""
-    return tf.gather_nd(points, indices[:, :, None])
-
-
 def with_gradient(value: tf.Tensor, points: tf.Tensor, gradient: Any) -> tf.Tensor:
     """`value` as a function of `points`, differentiated by `gradient(points, upstream)`."""
 
@@ -99,11 +95,11 @@ def _product(extended: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
 
 def _hide_own(squared: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
     """Puts each anchor far from itself."""
-    count, far = tf.size(anchors), tf.fill(tf.shape(anchors), squared.dtype.max)
+    count, top = tf.size(anchors), tf.fill(tf.shape(anchors), squared.dtype.max)
     return tf.cond(
         tf.equal(count, tf.shape(squared)[1]),
-        lambda: tf.linalg.set_diag(squared, far),  # In place, where a scatter makes a copy.
-        lambda: tf.tensor_scatter_nd_update(squared, tf.stack([tf.range(count), anchors], 1), far),
+        lambda: tf.linalg.set_diag(squared, top),  # In place, where a scatter makes a copy.
+        lambda: tf.tensor_scatter_nd_update(squared, tf.stack([tf.range(count), anchors], 1), top),
     )
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.ops import compiling_with_xla, search_sorted, where
-from safelosses._pairs.batch import Batch
 from safelosses._pairs.blocks import fold
-from safelosses._pairs.spaces import take
+from safelosses._pairs.gathering import take
 
 NOBODY = -1
 
@@ -22,31 +21,16 @@ def far(scores: tf.Tensor) -> tf.Tensor:
     return tf.constant(scores.dtype.max / 4, scores.dtype)
 
 
-def farthest_positive(scores: tf.Tensor, batch: Batch, anchors: tf.Tensor) -> tf.Tensor:
-    """[anchors]: the column of the positive with the highest score, or NOBODY."""
-
-    def highest(scores: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(where(allowed, scores, -far(scores)), 1, output_type=tf.int32)
-
-    def by_listing() -> tf.Tensor:
-        columns, filled = batch.listed_positives(anchors)
-        slot = highest(take(scores, columns), filled)
-        return _or_nobody(take(columns, slot[:, None])[:, 0], filled)
-
-    def by_masking() -> tf.Tensor:
-        positive = batch.positives(anchors)
-        return _or_nobody(highest(scores, positive), positive)
-
-    if compiling_with_xla():
-        return by_masking()
-    return tf.cond(batch.has_small_classes(), by_listing, by_masking)
+def farthest(scores: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+    """[anchors]: the allowed column with the highest score, or NOBODY."""
+    column = tf.argmax(where(allowed, scores, -far(scores)), 1, output_type=tf.int32)
+    return where(tf.reduce_any(allowed, 1), column, NOBODY)
 
 
-def nearest_negative(scores: tf.Tensor, batch: Batch, anchors: tf.Tensor) -> tf.Tensor:
-    """[anchors]: the column of the negative with the lowest score, or NOBODY."""
-    negative = batch.negatives(anchors)
-    column = tf.argmin(where(negative, scores, far(scores)), 1, output_type=tf.int32)
-    return _or_nobody(column, negative)
+def nearest(scores: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+    """[anchors]: the allowed column with the lowest score, or NOBODY."""
+    column = tf.argmin(where(allowed, scores, far(scores)), 1, output_type=tf.int32)
+    return where(tf.reduce_any(allowed, 1), column, NOBODY)
 
 
 def semihard_negatives(scores: tf.Tensor, negative: tf.Tensor, positives: tf.Tensor) -> tf.Tensor:
@@ -55,8 +39,8 @@ def semihard_negatives(scores: tf.Tensor, negative: tf.Tensor, positives: tf.Ten
 
     # A positive with no negative beyond it moves to just inside the farthest.
     limits = np.finfo(scores.dtype.as_numpy_dtype)
-    farthest = tf.reduce_max(to_negatives, 1, keepdims=True)
-    just_inside = farthest - (tf.abs(farthest) * limits.eps + limits.tiny)
+    outermost = tf.reduce_max(to_negatives, 1, keepdims=True)
+    just_inside = outermost - (tf.abs(outermost) * limits.eps + limits.tiny)
     to_positives = take(scores, positives) + limits.tiny  # Or 0 would lie beyond -0.
     to_positives = tf.minimum(to_positives, just_inside)
 
@@ -67,10 +51,6 @@ def semihard_negatives(scores: tf.Tensor, negative: tf.Tensor, positives: tf.Ten
         lambda: _next_by_scanning(to_positives, to_negatives),
         lambda: _next_by_sorting(to_positives, to_negatives),
     )
-
-
-def _or_nobody(column: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
-    return where(tf.reduce_any(allowed, 1), column, NOBODY)
 
 
 def _next_by_sorting(bounds: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -88,8 +68,9 @@ def _next_by_scanning(bounds: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     def scan(index: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
         part = slice(index * at_once, (index + 1) * at_once)
         # The smallest step upwards has the most negative reciprocal; a tie gives +inf.
+        # With 16 in place of 1, not even that of the largest float underflows.
         steps = bounds[part, :, None] - scores[part][:, None]
-        found = tf.argmin(tf.math.reciprocal(steps), 2, output_type=tf.int32)
+        found = tf.argmin(16 / steps, 2, output_type=tf.int32)
         return tf.tensor_scatter_nd_update(columns, rows[part, None], found)
 
     return fold(scan, (tf.size(rows) + at_once - 1) // at_once, tf.zeros_like(bounds, tf.int32))

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from safelosses._compat.ops import where
 from safelosses._core.arguments import invalid
-from safelosses._pairs.gram import Gram, rows_of, with_gradient
+from safelosses._pairs.gathering import rows_of, take
+from safelosses._pairs.gram import Gram, with_gradient
 
 Metric = Union[str, Callable[[tf.Tensor], tf.Tensor]]
 
@@ -27,13 +28,6 @@ def read_metric(metric: Any) -> Metric:
         expected = "'L2' ('euclidean'), 'squared-L2', 'angular' ('cosine') or a function"
         raise ValueError(invalid("distance_metric", expected, repr(metric)))
     return _METRIC_NAMES[metric.lower()]
-
-
-def take(matrix: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-    """[N, K]: the given columns of each row."""
-    shape = tf.cast(tf.shape(matrix), tf.int64)
-    places = tf.range(shape[0])[:, None] * shape[1] + tf.cast(columns, tf.int64)
-    return rows_of(tf.reshape(matrix, [-1]), places)
 
 
 def safe_sqrt(squared: tf.Tensor) -> tf.Tensor:

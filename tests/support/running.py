@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.support.hosts import TF
 
-MODES = ["default", "unknown sizes", "unknown rank", "session", "xla"]
+MODES = ["default", "unknown sizes", "unknown rank", "session", "xla", "xla, unknown batch"]
 
 needs_eager = pytest.mark.skipif(TF < (2, 0), reason="TF 1 runs in sessions here")
 
@@ -21,11 +21,11 @@ def run(function, *args, **kwargs):
         return session.run(result)
 
 
-def xla(function):
+def xla(function, specs=None):
     if TF < (2, 3):
         pytest.skip("this TensorFlow cannot compile a function with XLA")
     option = "jit_compile" if TF >= (2, 5) else "experimental_compile"
-    return tf.function(function, autograph=False, **{option: True})
+    return tf.function(function, input_signature=specs, autograph=False, **{option: True})
 
 
 def gradient_of(function, point):
@@ -61,6 +61,9 @@ def run_in(mode, function, *arrays):
     arrays = [np.asarray(array) for array in arrays]
     if mode == "xla":
         return run(xla(function), *map(tf.constant, arrays))
+    if mode == "xla, unknown batch":  # As in a `fit` whose last batch is short.
+        specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in arrays]
+        return run(xla(function, specs), *arrays)
     shapes = [None if mode == "unknown rank" else [None] * array.ndim for array in arrays]
     specs = [tf.TensorSpec(shape, array.dtype) for shape, array in zip(shapes, arrays)]
     if mode != "session":
