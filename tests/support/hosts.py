@@ -83,8 +83,8 @@ class Host:
 
     def sgd(self, rate):
         optimizers = self.keras.optimizers
-        # The newer ones need eager, and start slowly; but TF 2.13 loads no other from `.keras`.
-        if not self.keras_3 and TF >= (2, 11) and TF != (2, 13):
+        # The newer ones need eager, and start slowly; but TF 2.13 and 2.14 load no other.
+        if not self.keras_3 and TF >= (2, 11) and TF not in [(2, 13), (2, 14)]:
             optimizers = optimizers.legacy
         return optimizers.SGD(rate)
 
