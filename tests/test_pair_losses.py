@@ -165,6 +165,16 @@ def test_semihard_takes_zeros_of_either_sign_for_a_tie():
     assert run(safelosses.triplet_semihard_loss, [0, 0, 1, 2], E, 1, lambda _: distances) == 0
 
 
+def test_hard_with_small_classes_singletons_and_dead_rows():
+    y = np.random.RandomState(0).permutation(np.r_[np.arange(90) // 3, 30:40]).astype("d")
+    y[np.argmax(y == 0)] = -0.0
+    x, weights = normal(100, 2), np.resize(np.float32([1, 2, 1, 0.5, 0]), 100)
+    loss = safelosses.TripletHardLoss(skip_singletons=True)
+    expected = oracles.triplet_hard(y, x, weights, skip_singletons=True)
+    assert_close(run(loss, y, x, weights), expected)
+    assert_close(run(safelosses.triplet_hard_loss, y, x), oracles.triplet_hard(y, x))
+
+
 def test_semihard_mines_among_the_largest_floats():
     distances = np.float32([[0, 1e37, 3e38], [1e37, 0, 3e38], [3e38, 3e38, 0]])
     assert run(safelosses.triplet_semihard_loss, Y[:3], E[:3], 1, lambda _: distances) == 0
