@@ -12,8 +12,8 @@ INTRODUCTION = """\
 # Support table
 
 Written by `make matrix` from real runs on Linux x86-64 CPUs; do not edit it. No GPU or TPU was run.
-The property tests run on every release. So does the hard triplet loss's path for large batches;
-that of semi-hard, lifted, multi-similarity and circle is tested only on the newest.
+The property tests run on every release. So does the path for large batches, in each loss that has
+one, with its blocks shrunk to a few rows.
 
 | TensorFlow | Python | Keras | Passed | Failed | Skipped as slow | Skipped otherwise | In CI |
 |---|---|---|---|---|---|---|---|

@@ -62,6 +62,15 @@ def test_a_zero_row_has_no_direction_and_no_gradient(case):
     assert np.isfinite(value) and np.isfinite(gradient).all() and not gradient[0].any()
 
 
+@pytest.mark.parametrize("mode", ["unknown sizes", pytest.param("xla", marks=pytest.mark.slow)])
+@for_cases("towers")
+def test_blocks_of_queries_change_nothing(case, mode, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 21)  # Three blocks, the last one short.
+    y, x = case.data(rows=7)
+    weights = case.weights(x)
+    assert_matches(case.loss(), case.oracle, y, x, weights, mode=mode)
+
+
 @pytest.mark.skipif(not tf.executing_eagerly(), reason="a variable in a session needs more set-up")
 def test_a_learned_temperature_has_a_gradient_across_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 5 * 12)

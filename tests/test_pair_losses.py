@@ -232,7 +232,7 @@ def test_uneven_classes_with_singletons_dead_rows_and_a_signed_zero(case):
 
 
 @pytest.mark.parametrize("mode", ["unknown sizes", pytest.param("xla", marks=pytest.mark.slow)])
-@for_cases("pairs", slow=True)
+@for_cases("pairs")
 def test_blocks_of_anchors_change_nothing(case, mode, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 7)  # Three blocks, the last one short.
     for module in (classmates, mining, positives):
