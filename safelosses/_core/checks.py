@@ -62,8 +62,10 @@ def in_range(
     if live is not None:
         usable = live | ((low <= values) & (values <= high))
         values = where(usable, values, tf.zeros([], values.dtype))
-    least, most = (extreme(tf.stop_gradient(values)) for extreme in (tf.reduce_min, tf.reduce_max))
-    inside = ~((least < low) | (most > high))
+    least = most = tf.stop_gradient(values)
+    if not compiling_with_xla():  # On a CPU, XLA compares each entry faster than it finds these.
+        least, most = tf.reduce_min(least), tf.reduce_max(most)
+    inside = ~tf.reduce_any((least < low) | (most > high))
     valid = asserted(inside, name, expected, "values from", least, "to", most)
     return tf.math.multiply_no_nan(values, tf.cast(valid, values.dtype)), valid
 
