@@ -13,7 +13,7 @@ INTRODUCTION = """\
 
 Written by `make matrix` from real runs on Linux x86-64 CPUs; do not edit it. No GPU or TPU was run.
 The property tests run on every release. So does the path for large batches, in each loss that has
-one, with its blocks shrunk to a few rows.
+one, with its blocks shrunk to a few rows; under XLA, that path runs only on the newest.
 
 | TensorFlow | Python | Keras | Passed | Failed | Skipped as slow | Skipped otherwise | In CI |
 |---|---|---|---|---|---|---|---|

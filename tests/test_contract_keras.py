@@ -84,6 +84,15 @@ def test_arrays_with_a_last_batch_of_one_then_save_load_and_evaluate(host, case,
     assert_close(model.evaluate(x[whole], y[whole], verbose=0), expected)
 
 
+@for_cases("pairs", "towers")
+def test_a_batch_of_several_blocks(host, case, monkeypatch):
+    """On TF 2.0 to 2.6, `fit` takes another backward pass than a user's own function does."""
+    monkeypatch.setattr("safelosses._pairs.blocks.BLOCK_ENTRIES", 3 * 7)
+    y, x = case.data(rows=7)
+    model = compiled(host, case.loss(), x)
+    assert_trained(model, fit(model, x, y, batch_size=7), [objective(case.oracle, y, x)])
+
+
 @for_cases()
 def test_generator_with_a_mask_and_weights(host, case):
     y, x = case.data()

@@ -65,7 +65,7 @@ def test_a_zero_row_has_no_direction_and_no_gradient(case):
 @pytest.mark.parametrize("mode", ["unknown sizes", pytest.param("xla", marks=pytest.mark.slow)])
 @for_cases("towers")
 def test_blocks_of_queries_change_nothing(case, mode, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 21)  # Three blocks, the last one short.
+    monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 14)  # Three blocks, and two the other way.
     y, x = case.data(rows=7)
     weights = case.weights(x)
     assert_matches(case.loss(), case.oracle, y, x, weights, mode=mode)

@@ -65,6 +65,14 @@ def manhattan(rows):
     return tf.reduce_sum(tf.abs(rows[:, None] - rows), 2)
 
 
+@needs_eager
+def test_blocks_of_anchors_change_nothing(monkeypatch):
+    monkeypatch.setattr("safelosses._pairs.blocks.BLOCK_ENTRIES", 5 * ROWS)
+    batch = clusters(1)
+    assert_close(measured(RecallAtK(), batch), share(recall_votes(*batch)))
+    assert_close(measured(ActiveTriplets(0.1), batch), share(active_votes(*batch, margin=0.1)))
+
+
 @on_two_releases
 def test_weighted_batches_are_pooled():
     batches = [(*clusters(seed), np.resize([2, 0, 1, 0.5], ROWS)) for seed in range(4)]

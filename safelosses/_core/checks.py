@@ -55,9 +55,10 @@ def in_range(
     expected: str,
     live: Optional[tf.Tensor] = None,
 ) -> Tuple[tf.Tensor, tf.Tensor]:
-    """`values`, or zeros if any lies outside the range, and whether none does. NaN passes.
+    """`values`, or zeros if any lies outside the range, and whether none does.
 
-    Where not `live`, an entry outside the range is no fault, and becomes 0.
+    Where not `live`, an entry outside the range is no fault, and becomes 0. A NaN passes, to show
+    in the result, and outside XLA it may hide other faults.
     """
     if live is not None:
         usable = live | ((low <= values) & (values <= high))
