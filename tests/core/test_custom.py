@@ -91,7 +91,9 @@ def test_a_mistake_in_a_pair_loss_is_named(method, error, words):
 
 
 def test_diagnose_knows_what_such_a_loss_needs(host):
-    model = host.keras.Sequential([host.keras.layers.Dense(2, input_shape=(2,))])
+    # A random kernel may point all three embeddings one way, which is a finding too.
+    layer = host.keras.layers.Dense(2, kernel_initializer="identity", input_shape=(2,))
+    model = host.keras.Sequential([layer])
     report = safelosses.diagnose(model, (E, np.arange(3)), NeighbourLoss())
     assert [finding.kind for finding in report.findings] == ["no-positive-pairs"]
 
