@@ -187,6 +187,9 @@ def words_beside_unmasked_features(host, *last):
     x = layers.Concatenate()([layers.Embedding(5, 2)(other), embedded])
     for layer in last:
         x = layer(x)
+    # These feed a dict to a list of inputs in the order of its keys, whatever the inputs' names.
+    if host.version.startswith(("3.4.", "3.5.", "3.6.")):
+        return host.keras.Model({"words": words, "other": other}, x)
     return host.keras.Model([words, other], x)
 
 
