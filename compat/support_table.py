@@ -24,7 +24,9 @@ newest run the maths of all.
 LIMITS = """
 ## Limits of some versions
 
-These cannot do these things with any loss. [Keras](../docs/keras.md) has the ways round.
+A feature is not tested where Keras or TensorFlow lacks it, or lacks what it needs. Each Keras is
+the version in the table above. [Keras](../docs/keras.md#limits-of-some-versions) has ways round
+some of these limits.
 
 | Missing | In |
 |---|---|
