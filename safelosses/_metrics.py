@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Dict, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.keras_call import keras_call
 from safelosses._compat.loss import gathers_by_default, keras_mask
 from safelosses._compat.metric import HostMetric
 from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.reading.keras_call import keras_call
 from safelosses._core import arguments
 from safelosses._core import config as configs
 from safelosses._core.compiled import metric_of_losses

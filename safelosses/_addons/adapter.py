@@ -12,9 +12,9 @@ from typing import Any, Callable, ClassVar, Dict, Iterator, List, Mapping, Named
 import tensorflow as tf
 
 from safelosses._compat.fitting import follows_the_scale
-from safelosses._compat.keras_call import keras_call
 from safelosses._compat.loss import scale_for_host, targets_as_in_keras_2
 from safelosses._compat.ops import with_autograph
+from safelosses._compat.reading.keras_call import keras_call
 from safelosses._core import config as configs
 from safelosses._core.arguments import ShapeError, invalid, renamed
 from safelosses._core.base import SafeLoss, Weights

@@ -3,7 +3,7 @@
 from typing import Any, Collection, List
 
 from safelosses._compat.hosts import HOSTS
-from safelosses._compat.keras_call import keras_call
+from safelosses._compat.reading.keras_call import keras_call
 
 _BASES = tuple(keras.callbacks.Callback for keras in HOSTS.values())
 _EveryCallback: Any = type("Callback", _BASES, {"__module__": __name__})

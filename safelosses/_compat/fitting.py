@@ -74,7 +74,7 @@ def mask_of(keras: Any, tensor: Any) -> Optional[tf.Tensor]:
 
 
 @contextlib.contextmanager
-def functions_run_eagerly() -> Iterator[None]:
+def with_eager_functions() -> Iterator[None]:
     """Inside, a `tf.function` runs its Python body, and neither uses nor keeps a trace."""
     prefix = "experimental_" if TF_RELEASE < (2, 3) else ""
     switch = getattr(tf.config, f"{prefix}run_functions_eagerly")

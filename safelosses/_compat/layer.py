@@ -20,8 +20,8 @@ from safelosses._compat.hosts import (
     register_with,
 )
 from safelosses._compat.loss import keras_mask
-from safelosses._compat.lost_masks import lost_before_layer, lost_in_static_graph
 from safelosses._compat.ops import without_autograph
+from safelosses._compat.reading.lost_masks import lost_before_layer, lost_in_static_graph
 from safelosses._compat.runtime import TF_RELEASE
 
 _Base: Any = object  # The host's `Layer` comes next in each object's method order.

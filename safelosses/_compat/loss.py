@@ -6,10 +6,10 @@ from typing import Any, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.heads import comes_from_data
 from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
-from safelosses._compat.keras_call import MODELS, keras_call
 from safelosses._compat.ops import compiling_with_xla
+from safelosses._compat.reading.heads import comes_from_data
+from safelosses._compat.reading.keras_call import MODELS, keras_call
 from safelosses._compat.runtime import TF_RELEASE, release
 
 # A host hands weights only to its own `Loss`, so we are one in each. Standalone Keras is the

@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from safelosses._compat.callback import require_monitors_maximise
 from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
-from safelosses._compat.keras_call import keras_call
 from safelosses._compat.ops import without_autograph
+from safelosses._compat.reading.keras_call import keras_call
+from safelosses._compat.reading.weighing import weighing
 from safelosses._compat.runtime import TF_RELEASE
-from safelosses._compat.weighing import weighing
 
 # A host wraps a foreign metric as a function, and then averages its running results. So one
 # host keeps the state, and we are a metric in name for the others. Keras 2 asks far more of a

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import control_flow_util
 
-from safelosses._compat.keras_call import keras_call
+from safelosses._compat.reading.keras_call import keras_call
 from safelosses._compat.runtime import TF_RELEASE
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Dict, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.heads import before_casts, logits_behind
 from safelosses._compat.loss import (
     MASK_SHRINKS_DIVISOR,
     HostLoss,
@@ -18,12 +17,13 @@ from safelosses._compat.loss import (
     scale_for_host,
     scaled_by_caller,
 )
-from safelosses._compat.lost_masks import with_its_padding
-from safelosses._compat.weighing import Weighing, weighing
+from safelosses._compat.reading.heads import before_casts, logits_behind
+from safelosses._compat.reading.weighing import Weighing, weighing
 from safelosses._core import checks
 from safelosses._core import config as configs
 from safelosses._core.arguments import float_dtype, optional_name
-from safelosses._core.masks import Masking, inside_own_loss, marks_padding, recover_mask
+from safelosses._core.callers import inside_own_loss
+from safelosses._core.masks import Masking, marks_padding, mask_for
 from safelosses._core.settings import COMMON, HasSettings, Setting
 from safelosses._core.symbolic import entry_point, is_entry_point
 from safelosses._core.tensors import as_floats, as_prediction, as_tensor, compute_type, in_type_of
@@ -149,9 +149,9 @@ class SafeLoss(HasSettings, HostLoss):
         loss = run(self._terms, reduction, y_pred, y_true, weights, **settings)
         return checks.nan_unless(in_bounds, loss)
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
         """The mask to apply, given the one that came with `y_pred`."""
-        return recover_mask(self, y_pred, weights) if mask is None else (mask, True)
+        return mask_for(self, mask, y_true, y_pred, weights)
 
     def _counted(self, y_true: Any, y_pred: Any, mask: Optional[tf.Tensor]) -> Optional[tf.Tensor]:
         """Which values a mean divides by, where `Terms.divisor` does not settle that. Or None."""
@@ -190,7 +190,7 @@ class SafeLoss(HasSettings, HostLoss):
             weights = as_floats(sample_weight, "sample_weight", self._compute_type(y_pred))
             if weights.shape.ndims == 0 and reduction != "mean_with_sample_weight":
                 weights, factor = None, weights
-        mask, valid = self._mask(with_its_padding(mask, y_pred), y_pred, weights)
+        mask, valid = self._mask(mask, y_true, y_pred, weights)
         weights = masked(weights, mask, y_pred)
 
         if self._has_own_call:

@@ -4,24 +4,23 @@ from typing import Any, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.loss import as_wrapper_shares_it
-from safelosses._compat.lost_masks import LostMask, lost_before_loss
-from safelosses._compat.weighing import Weighing
+from safelosses._compat.reading.lost_masks import LostMask, lost_before_loss, with_its_padding
 from safelosses._core import checks
-from safelosses._core.tensors import as_tensor
 from safelosses._core.terms import broadcast_weights
 
 # A Keras mask or None, and whether the check for a lost one has passed.
 Masking = Tuple[Optional[tf.Tensor], checks.Valid]
 
 
-def recover_mask(
-    loss: Any, y_pred: Any, weights: Optional[tf.Tensor], steps: Any = None
+def mask_for(
+    loss: Any, mask: Any, y_true: Any, y_pred: Any, weights: Optional[tf.Tensor], steps: Any = None
 ) -> Masking:
     """The mask that Keras once passed on to `y_pred`, or else a check that none is missed.
 
     `steps` has the leading axes of `y_pred`, for a loss that must not have `y_pred` computed.
     """
+    if mask is not None:
+        return with_its_padding(mask, y_pred), True
     lost, steps = lost_before_loss(y_pred), y_pred if steps is None else steps
     if lost is None:
         return None, True
@@ -30,6 +29,21 @@ def recover_mask(
     if marks_padding(loss, weights):
         return None, True
     return None, no_padding_counts(loss, lost, steps, weights)
+
+
+def mask_for_frames(loss: Any, mask: Any, y_pred: Any, weights: Optional[tf.Tensor]) -> Masking:
+    """Padded frames must not count even behind a layer that changes their number."""
+    mask = with_its_padding(mask, y_pred)
+    lost = lost_before_loss(y_pred) if mask is None else None
+    if lost is None:
+        return mask, True
+    recovered = lost.on_steps_of(y_pred) if lost.certain and lost.dropper is None else None
+    if marks_padding(loss, weights):
+        return recovered, True
+    same_frames = tf.equal(tf.shape(lost.mask)[1], tf.shape(y_pred)[1])
+    unmasked = tf.cast(~same_frames if recovered is not None else True, tf.float32)
+    counts = unmasked if weights is None else unmasked * tf.cast(weights, tf.float32)
+    return recovered, no_padding_counts(loss, lost, lost.mask, counts)
 
 
 def marks_padding(loss: Any, weights: Optional[tf.Tensor]) -> bool:
@@ -59,25 +73,3 @@ def no_padding_counts(
         "No padding may count"
     )
     return checks.asserted(tf.equal(count, 0), "y_pred", expected, count, "steps of it")
-
-
-def inside_own_loss(
-    wrapper: Weighing, y_pred: Any, loss: tf.Tensor, name: str, knows_mask: bool = False
-) -> tf.Tensor:
-    """The scalar `loss` of `y_pred`, for a user's function to which Keras gives no weights.
-
-    Keras can only multiply that scalar, so it raises if some samples should count more than others.
-    """
-    factors = wrapper.factors
-    if factors is not None and factors.shape.ndims != 0:
-        even = tf.equal(factors, tf.reduce_max(factors))
-        if knows_mask and wrapper.mask is not None:
-            even |= tf.equal(wrapper._replace(weights=tf.ones_like(factors)).factors, 0)
-        # With other samples than Keras has, the function has picked those that count.
-        even |= tf.not_equal(tf.shape(as_tensor(y_pred, "y_pred"))[0], tf.shape(factors)[0])
-        expected = (
-            f"the same for every sample, with none masked, unless `compile` gets the class {name} "
-            "itself: Keras hides them from a function or a loss of your own"
-        )
-        loss = checks.nan_unless(checks.all_valid(factors, even, "sample_weight", expected), loss)
-    return loss if wrapper.kind == "metric" else as_wrapper_shares_it(loss)

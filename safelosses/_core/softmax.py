@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from safelosses._compat.heads import is_projection
 from safelosses._compat.ops import faster_gradient, keeps_custom_gradients, where
+from safelosses._compat.reading.heads import is_projection
 from safelosses._core import checks
 from safelosses._core.targets import zero_rows_unless, zero_unless
 

@@ -4,8 +4,8 @@ from typing import Any, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.lost_masks import lost_before_loss
 from safelosses._compat.ops import where
+from safelosses._compat.reading.lost_masks import lost_before_loss, with_its_padding
 from safelosses._core import checks
 from safelosses._core.arguments import optional_id
 from safelosses._core.base import SafeLoss, Weights
@@ -96,8 +96,9 @@ class CRFLoss(SafeLoss):
     def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, ignore_class: Any) -> Terms:
         return crf_terms(y_true, y_pred, weights, ignore_class)
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
         """The layer takes a lost mask by itself, unless the model's code is out of sight."""
+        mask = with_its_padding(mask, y_pred)
         lost = lost_before_loss(y_pred) if mask is None else None
         if lost is None or lost.certain or marks_padding(self, weights):
             return mask, True

@@ -164,13 +164,13 @@ def expected_by(loss: Any) -> Optional[str]:
     return next(filter(None, known), "values" if is_from_a_library(loss) else None)
 
 
-def is_ours(loss: Any) -> bool:
+def is_safe_loss(loss: Any) -> bool:
     return bool(declared_by(loss))
 
 
 def is_from_a_library(loss: Any) -> bool:
     loss = _without_partial(loss)
-    return is_ours(loss) or is_from_keras(loss) or package_of(loss) == "tensorflow_addons"
+    return is_safe_loss(loss) or is_from_keras(loss) or package_of(loss) == "tensorflow_addons"
 
 
 def needs_targets(keras: Any, loss: Any) -> bool:

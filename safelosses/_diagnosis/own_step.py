@@ -6,8 +6,8 @@ from typing import Any, Callable, Dict, Iterator, List, Sequence, Set, Tuple
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.fitting import functions_run_eagerly
-from safelosses._compat.keras_call import keras_call
+from safelosses._compat.fitting import with_eager_functions
+from safelosses._compat.reading.keras_call import keras_call
 from safelosses._diagnosis import runs
 from safelosses._diagnosis.feeding import Objective
 from safelosses._diagnosis.models import state_of, tf_variable, variable_names
@@ -63,7 +63,7 @@ class _Observer:
         optimizers = [x.Optimizer for x in (keras.optimizers, tf.compat.v1.train, *families) if x]
         with contextlib.ExitStack() as stack:
             for context in (
-                functions_run_eagerly(),  # A trace made now would lack the updates for ever.
+                with_eager_functions(),  # A trace made now would lack the updates for ever.
                 self._run._noting(self.forward.calls),
                 _intercepting([tf.GradientTape], gradient=self._gradient),
                 _intercepting([keras.losses.Loss], __call__=self._loss),

@@ -11,9 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.fitting import MODELS_CONFORM_INPUTS, mask_of
-from safelosses._compat.lost_masks import lost_by_model
+from safelosses._compat.reading.lost_masks import lost_by_model
 from safelosses._diagnosis import models
-from safelosses._diagnosis.feeding import Batch, Objective, expected_by, is_ours, read_objectives
+from safelosses._diagnosis.feeding import (
+    Batch,
+    Objective,
+    expected_by,
+    is_safe_loss,
+    read_objectives,
+)
 from safelosses._diagnosis.models import declared_inputs, layers_of, state_of, tensors_in
 
 # Where an error can arise, besides in a layer or a loss.
@@ -280,7 +286,7 @@ class Run:
     def _with_lost_mask(self, objective: Objective) -> Objective:
         """In `fit`, our losses find a mask that a layer such as `LSTM` lost. It acts as weights."""
         output, loss = self.forward.output_for(objective), objective.loss
-        finds_it = is_ours(loss) and expected_by(loss) not in ("embeddings", "tuples", "tags")
+        finds_it = is_safe_loss(loss) and expected_by(loss) not in ("embeddings", "tuples", "tags")
         if not finds_it or objective.place > 0 or mask_of(self.keras, output) is not None:
             return objective
         lost = lost_by_model(self.model, self._x, output)

@@ -1,16 +1,15 @@
 """Connectionist temporal classification: the likelihood of a label, over all its alignments."""
 
-from typing import Any, Optional, Tuple
+from typing import Any, Tuple
 
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.lost_masks import lost_before_loss
 from safelosses._compat.ops import CTC_OP_HAS_FLOAT64, compiling_with_xla, where
 from safelosses._core import arguments, checks, targets
 from safelosses._core.arguments import flag, renamed
 from safelosses._core.base import Weights
-from safelosses._core.masks import Masking, marks_padding, no_padding_counts
+from safelosses._core.masks import Masking, mask_for_frames
 from safelosses._core.public import function_of
 from safelosses._core.settings import Setting
 from safelosses._core.symbolic import entry_point
@@ -49,18 +48,8 @@ class CTCLoss(StepLoss):
             _, y_pred, sample_weight, _ = padded([], y_pred, sample_weight)
         return super().__call__(y_true, y_pred, sample_weight)
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
-        """Padded frames must not count even behind a layer that changes their number."""
-        lost = lost_before_loss(y_pred) if mask is None else None
-        if lost is None:
-            return mask, True
-        recovered = lost.on_steps_of(y_pred) if lost.certain and lost.dropper is None else None
-        if marks_padding(self, weights):
-            return recovered, True
-        same_frames = tf.equal(tf.shape(lost.mask)[1], tf.shape(y_pred)[1])
-        unmasked = tf.cast(~same_frames if recovered is not None else True, tf.float32)
-        counts = unmasked if weights is None else unmasked * tf.cast(weights, tf.float32)
-        return recovered, no_padding_counts(self, lost, lost.mask, counts)
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
+        return mask_for_frames(self, mask, y_pred, weights)
 
     def _evaluate(
         self, y_true: Any, y_pred: Any, weights: Weights, reduction: str, **settings: Any

@@ -4,8 +4,8 @@ from typing import Any, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.heads import logits_behind
 from safelosses._compat.ops import where
+from safelosses._compat.reading.heads import logits_behind
 from safelosses._core import checks
 from safelosses._core.arguments import flag, optional_id
 from safelosses._core.base import Weights, name_setting, reduction_setting

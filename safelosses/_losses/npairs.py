@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Dict
 
 import tensorflow as tf
 
-from safelosses._compat.heads import before_casts
 from safelosses._compat.ops import where
+from safelosses._compat.reading.heads import before_casts
 from safelosses._core import checks
 from safelosses._core.base import SafeLoss, Weights, name_setting
 from safelosses._core.public import function_of

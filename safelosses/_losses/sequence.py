@@ -6,13 +6,13 @@ from typing import Any, Callable, ClassVar, Dict, List, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.hosts import register
-from safelosses._compat.keras_call import keras_call
 from safelosses._compat.ops import can_differentiate_branches
-from safelosses._compat.projections import Projection, projection_behind
+from safelosses._compat.reading.keras_call import keras_call
+from safelosses._compat.reading.projections import Projection, projection_behind
 from safelosses._core import arguments, checks, targets
 from safelosses._core.arguments import flag, invalid, optional_id, renamed
 from safelosses._core.base import SafeLoss, Weights, name_setting
-from safelosses._core.masks import Masking, recover_mask
+from safelosses._core.masks import Masking, mask_for
 from safelosses._core.pointwise import without_junk
 from safelosses._core.public import function_of
 from safelosses._core.settings import Setting, Shortcut, is_on
@@ -110,11 +110,10 @@ class SequenceLoss(StepLoss):
             return y_pred, True  # The user's function may well want probabilities.
         return super()._without_activation(y_pred)
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
-        projection = self._projection(y_pred) if mask is None else None
-        if projection is None:
-            return super()._mask(mask, y_pred, weights)
-        return recover_mask(self, y_pred, weights, projection.hidden)
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
+        projection = self._projection(y_pred)
+        steps = None if projection is None else projection.hidden
+        return mask_for(self, mask, y_true, y_pred, weights, steps)
 
     def _evaluate(
         self, y_true: Any, y_pred: Any, weights: Weights, reduction: str, **settings: Any

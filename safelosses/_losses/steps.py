@@ -5,8 +5,8 @@ from typing import Any, Callable, ClassVar, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.heads import logits_behind
 from safelosses._compat.ops import where
+from safelosses._compat.reading.heads import logits_behind
 from safelosses._core import checks
 from safelosses._core.base import SafeLoss, Weights
 from safelosses._core.softmax import not_a_softmax

@@ -36,7 +36,7 @@ class TupleLoss(SafeLoss):
     _layout: ClassVar[str]
     _reads_labels: Any = False
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
         return mask, True  # The second axis holds members, so no mask of steps is missed.
 
     def _evaluate(
@@ -236,7 +236,7 @@ class TripletMarginLoss(TupleLoss):
     _members = range(3, 4)
     _layout = "[B, 3, D]: an anchor, a positive and a negative"
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
         """A triplet with a masked member is masked."""
         if mask is None:
             return None, True

@@ -6,8 +6,6 @@ from typing import Any, Callable, ClassVar, Dict, List, Optional, Tuple
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.heads import before_casts, rearranged_from
-from safelosses._compat.keras_call import METRICS, keras_call
 from safelosses._compat.loss import (
     gathers_by_default,
     replica_count,
@@ -15,6 +13,8 @@ from safelosses._compat.loss import (
     require_gather_outside_xla,
 )
 from safelosses._compat.ops import where
+from safelosses._compat.reading.heads import before_casts, rearranged_from
+from safelosses._compat.reading.keras_call import METRICS, keras_call
 from safelosses._core import arguments, checks, targets
 from safelosses._core.base import SafeLoss, Weights, call_maths, require_result
 from safelosses._core.masks import Masking
@@ -81,7 +81,7 @@ class PairLoss(SafeLoss):
             loss.cross_replica = False
         return loss
 
-    def _mask(self, mask: Optional[tf.Tensor], y_pred: Any, weights: Weights) -> Masking:
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
         return mask, True  # An embedding has no steps, so no mask of steps is missed.
 
     def _evaluate(

@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, List, Optional, Sequence, Set, Tuple
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.keras_call import keras_call
+from safelosses._compat.reading.keras_call import keras_call
 from safelosses._compat.sequence import FIT_ANNOUNCES_EPOCHS, HostSequence, with_length
 from safelosses._core.arguments import count, flag, invalid
 from safelosses._core.compiled import trains_on_class_ids

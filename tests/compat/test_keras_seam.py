@@ -280,7 +280,7 @@ def test_a_traced_step_never_reads_the_stack_again(monkeypatch):
             reads.append(depth)
             return real(depth + 1)
 
-    monkeypatch.setattr("safelosses._compat.keras_call.sys", Counting)
+    monkeypatch.setattr("safelosses._compat.reading.keras_call.sys", Counting)
     loss = safelosses.TripletHardLoss()
     step = tf.function(lambda: loss(Y, E), autograph=False)
     assert_close(step(), 1.625)

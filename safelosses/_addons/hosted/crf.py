@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from safelosses._compat.addons import scaled_loss
 from safelosses._compat.loss import keras_mask, replica_count
-from safelosses._compat.lost_masks import blanks_masks, lost_by_model
 from safelosses._compat.ops import where, without_autograph
+from safelosses._compat.reading.lost_masks import blanks_masks, lost_by_model
 from safelosses._core import arguments, checks
 from safelosses._core.tensors import as_numbers
 from safelosses._crf.chain import LiveFirst, first_and_last, read_mask

@@ -4,7 +4,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.keras_call import LAYERS, MODELS
+from safelosses._compat.reading.keras_call import LAYERS, MODELS
 
 
 class Scope(NamedTuple):

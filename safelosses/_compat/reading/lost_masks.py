@@ -10,10 +10,10 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.heads import before_casts
 from safelosses._compat.hosts import HOSTS, is_keras_3
-from safelosses._compat.keras_call import MODELS, KerasCall, keras_call
-from safelosses._compat.layer_graphs import Place, Scope, graph_of, inner_layers, scope_of
+from safelosses._compat.reading.heads import before_casts
+from safelosses._compat.reading.keras_call import MODELS, KerasCall, keras_call
+from safelosses._compat.reading.layer_graphs import Place, Scope, graph_of, inner_layers, scope_of
 
 
 def _kinds(*names: str) -> Tuple[type, ...]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.heads import REARRANGING, keeps_rows, moved_by, replayed
+from safelosses._compat.reading.heads import REARRANGING, keeps_rows, moved_by, replayed
 
 _PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum")
 _COPIES = ("Identity", "Cast", "ReadVariableOp", "Reshape", "ExpandDims")

@@ -5,7 +5,7 @@ from typing import Any, Iterator, List, Optional
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.keras_call import keras_call
+from safelosses._compat.reading.keras_call import keras_call
 
 _PROJECTIONS = ("MatMul", "BatchMatMul", "BiasAdd", "Conv", "Einsum")
 REARRANGING = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "StridedSlice", "Pack")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.keras_call import LOSSES, METRICS, Frame, KerasCall, keras_call
 from safelosses._compat.loss import MASK_SHRINKS_DIVISOR, HostLoss, keras_mask, scale_for_wrapper
+from safelosses._compat.reading.keras_call import LOSSES, METRICS, Frame, KerasCall, keras_call
 
 _LOSS_MODULES = {base.__module__ for base in LOSSES}
 
