@@ -5,7 +5,9 @@ training loops of frozen releases, which are plain functions, go by their exact 
 that a user picks can change a result. Nothing here writes to what it finds.
 """
 
+import inspect
 import sys
+from types import CodeType
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
@@ -39,10 +41,28 @@ class Frame(NamedTuple):
     name: str
     module: str
     variables: Dict[str, Any]
+    code: CodeType
 
     @property
     def owner(self) -> Any:
         return self.variables.get("self")
+
+    @property
+    def arguments(self) -> List[Any]:
+        """What its positional parameters hold now, without `self`, whatever they are named.
+
+        Those passed by keyword have their places too, and `*args` follow.
+        """
+        names, count = self.code.co_varnames, self.code.co_argcount
+        values = [self.variables.get(name) for name in names[:count] if name != "self"]
+        if self.code.co_flags & inspect.CO_VARARGS:
+            rest = self.variables.get(names[count + self.code.co_kwonlyargcount])
+            values += rest if isinstance(rest, (list, tuple)) else []
+        return values
+
+    def argument(self, position: int) -> Any:
+        """One of `arguments`, or None if it has fewer."""
+        return next(iter(self.arguments[position:]), None)
 
     @property
     def is_keras_own(self) -> bool:
@@ -153,7 +173,7 @@ def keras_call() -> KerasCall:
             in_old_loop = name == "_model_loss" and module in _EAGER_LOOPS
             if name in _METHODS or in_old_loop or (module, name) == _WEIGHTED:
                 # A copy, or a frame that keeps the result would keep itself alive.
-                frames.append(Frame(name, module, dict(frame.f_locals)))
+                frames.append(Frame(name, module, dict(frame.f_locals), frame.f_code))
         frame = frame.f_back
     return KerasCall(frames)
 
