@@ -1,6 +1,5 @@
 """Runs the suite on the real runtimes of environments.toml. The Makefile is the way in."""
 
-import contextlib
 import json
 import math
 import os
@@ -8,76 +7,36 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
 
-COMPAT = Path(__file__).parent
-ROOT = COMPAT.parent
-RESULTS = ROOT / "build" / "results"
-ENVIRONMENTS = nox.project.load_toml(COMPAT / "environments.toml")
-NEWEST = [name for name in ENVIRONMENTS if "tests" not in ENVIRONMENTS[name]][-1]
+import results
+from environments import (
+    COMPAT,
+    ENVIRONMENTS,
+    NEWEST,
+    ROOT,
+    install_pinned,
+    lock_of,
+    output_of,
+    require_python,
+    temporary_environment,
+)
+
+# The tests of how Keras calls a loss, which is what differs from one host to the next.
+BY_HOST = ["tests/compat", "tests/core/test_contract_keras.py"]
+PYTEST = ["-m", "pytest", "-q", "--disable-warnings", "-p", "no:cacheprovider"]
 
 nox.options.default_venv_backend = "none"  # Each session builds its own, to report what is missing.
-
-
-def find_python(version):
-    """An interpreter of this minor version that really runs: on PATH, in pyenv, or known to uv."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    known_to_uv = subprocess.run(["uv", "python", "find", version], capture_output=True, text=True)
-    candidates = [
-        shutil.which(f"python{version}"),
-        *pyenv.glob(f"versions/{version}.*/bin/python"),
-        known_to_uv.stdout.strip(),
-    ]
-    for candidate in filter(None, candidates):
-        answer = subprocess.run([candidate, "--version"], capture_output=True, text=True)
-        if answer.stdout.startswith(f"Python {version}."):
-            return str(candidate)
-    return None
-
-
-def require_python(session, version):
-    return find_python(version) or session.error(
-        f"Python {version} is missing. Put it on PATH, or install it with pyenv or uv."
-    )
-
-
-@contextlib.contextmanager
-def temporary_environment(session, name, folder):
-    """The interpreter of a new, empty environment, which is removed afterwards."""
-    home = ROOT / "build" / "environments" / folder
-    try:
-        python = require_python(session, ENVIRONMENTS[name]["python"])
-        session.run("uv", "venv", "-q", "--clear", "-p", python, home)
-        yield str(home / "bin" / "python")
-    finally:
-        shutil.rmtree(home, ignore_errors=True)
-
-
-def install_pinned(session, python, name, *more):
-    pins = COMPAT / "locks" / f"{name}.txt"
-    session.run("uv", "pip", "install", "-q", "-p", python, "--no-deps", "-r", pins)
-    if more:
-        session.run("uv", "pip", "install", "-q", "-p", python, "-c", pins, *more)
-    if "over" in ENVIRONMENTS[name]:
-        session.run(
-            "uv", "pip", "install", "-q", "-p", python, "numpy<2", *ENVIRONMENTS[name]["over"]
-        )
-    if "pip" in ENVIRONMENTS[name]:
-        session.run("uv", "pip", "install", "-q", "-p", python, "pip")
-        wanted = ENVIRONMENTS[name]["pip"]
-        session.run(
-            python, "-m", "pip", "install", "--no-compile", "-c", pins, *wanted, silent=True
-        )
 
 
 def run_pytest(python, options):
     """The report of one run."""
     report = Path(python).with_name("report.json")
-    command = [python, "-m", "pytest", "-q", "--disable-warnings", "-p", "no:cacheprovider"]
-    status = subprocess.run([*command, f"--report={report}", *options], cwd=ROOT).returncode
+    status = subprocess.run([python, *PYTEST, f"--report={report}", *options], cwd=ROOT).returncode
     result = {**json.loads(report.read_text()), "status": status}
     report.unlink()
     return result
@@ -86,50 +45,88 @@ def run_pytest(python, options):
 @nox.session  # The ids are quoted, or nox would take 2.1 and 2.10 for one number.
 @nox.parametrize("name", list(ENVIRONMENTS), ids=list(map(repr, ENVIRONMENTS)))
 def suite(session, name):
-    """Runs pytest in one environment, and records the result. Arguments go to pytest."""
-    environment = ENVIRONMENTS[name]
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    result = RESULTS / f"{name}.json"
-    missing = find_python(environment["python"]) is None
-    problem = f"Python {environment['python']} is missing" if missing else "did not finish"
-    result.write_text(json.dumps({"problem": problem}))
-
-    options = session.posargs or environment.get("tests", [])
+    """Runs one environment's tests and records the result, or runs pytest on the arguments."""
+    environment, fingerprint = ENVIRONMENTS[name], results.fingerprint(name)
+    whole = ["--slow"] * environment.get("slow", False) + environment.get("tests", [])
     with temporary_environment(session, name, name) as python:
         install_pinned(session, python, name)
-        runs = [run_pytest(python, ["--slow"] * environment.get("slow", False) + options)]
-        if environment.get("graph"):
-            runs.append(run_pytest(python, ["--graph", *options]))
-    result.write_text(json.dumps({"runs": runs, "partial": bool(options)}))
-    if any(run["status"] for run in runs):
-        session.error("tests failed")
+        runs = [run_pytest(python, session.posargs or whole)]
+        if environment.get("graph") and not session.posargs:
+            runs.append(run_pytest(python, ["--graph"]))
     if not environment["packages"][0].endswith(f"=={runs[0]['tensorflow']}"):
         session.error(f"ran TensorFlow {runs[0]['tensorflow']}, not {environment['packages'][0]}")
+    passed = not any(run["status"] for run in runs)
+    if not session.posargs:
+        results.record(name, {"fingerprint": fingerprint, "passed": passed, "runs": runs})
+    if not passed:
+        session.error("tests failed")
+
+
+def run_suites(session, jobs):
+    """Runs `suite` for each pair of a name and pytest's arguments, one for each core."""
+
+    def passes(job):
+        name, options = job
+        command = [sys.executable, "-m", "nox", "-s", f"suite({name!r})", "--", *options]
+        started = time.monotonic()
+        run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        lines = [line for line in run.stdout.splitlines() if run.returncode or " passed" in line]
+        print(f"== {name}, {time.monotonic() - started:.0f} s", *lines, sep="\n", flush=True)
+        return run.returncode == 0
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        failed = [name for (name, _), passed in zip(jobs, pool.map(passes, jobs)) if not passed]
+    if failed:
+        session.error(f"failed: {', '.join(failed)}")
 
 
 @nox.session
 def matrix(session):
-    """Runs `suite` for the named environments, for "ci" or for all, one for each core."""
+    """Runs the named environments, or all, but for those that have passed on today's files."""
     names = session.posargs or list(ENVIRONMENTS)
-    in_ci = names == ["ci"]
-    if in_ci:
-        names = [name for name in ENVIRONMENTS if ENVIRONMENTS[name].get("ci")]
+    unknown = [name for name in names if name not in ENVIRONMENTS]
+    if unknown:
+        session.error(f"environments.toml has no {', '.join(unknown)}")
+    passed = list(filter(results.has_passed, names))
+    if passed:
+        session.log(f"Passed already, on the same files: {', '.join(passed)}")
+    missing = [name for name in names if name not in passed]
+    # The longest start first.
+    missing.sort(key=lambda name: [key not in ENVIRONMENTS[name] for key in ("slow", "graph")])
+    run_suites(session, [(name, []) for name in missing])
 
-    def passes(name):
-        command = [sys.executable, "-m", "nox", "-f", __file__, "-s", f"suite({name!r})"]
-        if in_ci and isinstance(ENVIRONMENTS[name]["ci"], list):
-            command += ["--", *ENVIRONMENTS[name]["ci"]]
-        run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        lines = [line for line in run.stdout.splitlines() if run.returncode or " passed" in line]
-        print(f"== {name}", *lines, sep="\n", flush=True)
-        return run.returncode == 0
 
-    # The longest start first, and then the rest of CI's.
-    names.sort(key=lambda name: [key not in ENVIRONMENTS[name] for key in ("slow", "graph", "ci")])
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        failed = [name for name, passed in zip(names, pool.map(passes, names)) if not passed]
-    if failed:
-        session.error(f"failed: {', '.join(failed)}")
+@nox.session
+def ci(session):
+    """Runs on each environment what its `ci` names."""
+    jobs = []
+    for name, environment in ENVIRONMENTS.items():
+        tests = environment.get("ci")
+        if tests == "hosts":
+            tests = [*BY_HOST, "tests/test_programs.py", "tests/addons/test_patch.py"]
+        if tests:
+            jobs.append((name, [] if tests is True else tests))
+    jobs.sort(
+        key=lambda job: bool(job[1]) or "tests" in ENVIRONMENTS[job[0]]
+    )  # Whole suites first.
+    run_suites(session, jobs)
+
+
+@nox.session
+@nox.parametrize("builds", ["released", "nightly"], ids=["released", "nightly"])
+def canary(session, builds):
+    """Installs with nothing pinned, as a user does today or will soon, and tests Keras' part."""
+    wanted = {
+        "released": [f"{ROOT}[tensorflow]"],
+        # Without the extra, NumPy has no bound: this run shows when that bound can go.
+        "nightly": [ROOT, "tf-nightly", "keras-nightly"],
+    }[builds]
+    with temporary_environment(session, NEWEST, f"canary-{builds}") as python:
+        session.run("uv", "pip", "install", "-q", "-p", python, "pip")
+        session.run(python, "-m", "pip", "install", "--no-compile", *wanted, "pytest", silent=True)
+        print(output_of(session, python, "-m", "safelosses"), end="")
+        with session.chdir(ROOT):
+            session.run(python, *PYTEST, *BY_HOST)
 
 
 @nox.session
@@ -174,7 +171,7 @@ def old_program(session):
         real, _ = json.loads(output_of(session, python, COMPAT / "old_program.py"))
 
     with temporary_environment(session, NEWEST, "old-program") as python:
-        pins = COMPAT / "locks" / f"{NEWEST}.txt"
+        pins = lock_of(NEWEST)
         session.run(
             "uv", "pip", "install", "-q", "-p", python, "-c", pins, "tensorflow", "pip", ROOT
         )
@@ -205,17 +202,6 @@ def fail_to_install(session, python):
     obstacle.unlink()
 
 
-def output_of(session, *command):
-    """What it prints in a folder outside the clone, with no variable to steer Keras or Python."""
-    steering = ("KERAS_", "PYTHON", "TF_")
-    variables = {name: text for name, text in os.environ.items() if not name.startswith(steering)}
-    with tempfile.TemporaryDirectory() as away:
-        finished = subprocess.run(command, cwd=away, env=variables, capture_output=True, text=True)
-    if finished.returncode:
-        session.error(finished.stdout + finished.stderr)
-    return finished.stdout
-
-
 @nox.session
 def bench(session):
     """Prints the tables of docs/performance.md, and draws its picture."""
@@ -233,15 +219,19 @@ def bench(session):
 
 @nox.session
 def lock(session):
-    """Pins the named environments, or all of them, in locks/."""
-    for name in session.posargs or ENVIRONMENTS:
-        environment = ENVIRONMENTS[name]
-        # Old releases of TensorFlow import `pkg_resources`, which setuptools has since dropped.
-        wanted = "\n".join([*environment["packages"], "pytest", "setuptools<80"])
-        command = ["uv", "pip", "compile", "-q", "-", "--no-header", "--no-annotate"]
-        command += [f"--no-emit-package={package}" for package in environment.get("without", [])]
-        command += ["-p", require_python(session, environment["python"])]
+    """Pins the named environments, or all of them, in locks/. "tools" is that of `make`."""
+    compile_ = ["uv", "pip", "compile", "-q", "--no-header", "--no-annotate"]
+    for name in session.posargs or ["tools", *ENVIRONMENTS]:
+        if name == "tools":  # One lock for every platform, and every Python that `make` runs on.
+            wanted = (COMPAT / "tools.txt").read_text()
+            options = ["--universal", "--python-version=3.11"]
+        else:
+            environment = ENVIRONMENTS[name]
+            # Old releases of TensorFlow import `pkg_resources`, which setuptools has since dropped.
+            wanted = "\n".join([*environment["packages"], "pytest", "setuptools<80"])
+            options = [f"--no-emit-package={each}" for each in environment.get("without", [])]
+            options += ["-p", require_python(session, environment["python"])]
         pinned = subprocess.run(
-            command, input=wanted, stdout=subprocess.PIPE, text=True, check=True
+            [*compile_, *options, "-"], input=wanted, stdout=subprocess.PIPE, text=True, check=True
         )
-        (COMPAT / "locks" / f"{name}.txt").write_text(pinned.stdout)
+        lock_of(name).write_text(pinned.stdout)

@@ -1,14 +1,11 @@
 """Writes support.md from the results that the matrix left in build/results."""
 
 import itertools
-import json
 import re
 from collections import defaultdict
-from pathlib import Path
 
-from nox.project import load_toml
-
-COMPAT = Path(__file__).parent
+import results
+from environments import COMPAT, ENVIRONMENTS, RELEASES
 
 INTRODUCTION = """\
 # Support table
@@ -35,23 +32,18 @@ some of these limits.
 
 def spans(names):
     """Releases that follow each other, as "2.0 to 2.3"."""
-    order = list(load_toml(COMPAT / "environments.toml"))
-    runs = itertools.groupby(enumerate(names), lambda pair: order.index(pair[1]) - pair[0])
+    runs = itertools.groupby(enumerate(names), lambda pair: RELEASES.index(pair[1]) - pair[0])
     runs = [[name for _, name in run] for _, run in runs]
     return ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
 
 
 def main():
     text, lacking = INTRODUCTION, defaultdict(list)
-    for name, environment in load_toml(COMPAT / "environments.toml").items():
-        if "tests" in environment:
-            continue
-        path = COMPAT.parent / "build" / "results" / f"{name}.json"
-        result = json.loads(path.read_text()) if path.exists() else {"problem": "not run"}
+    for name in RELEASES:
+        environment, result = ENVIRONMENTS[name], results.current(name)
         in_ci = {"None": "", "True": "yes"}.get(str(environment.get("ci")), "in part")
-        if "problem" in result or result["partial"]:
-            problem = result.get("problem", "run in part")
-            text += f"| {name} | {environment['python']} | {problem} | | | {in_ci} |\n"
+        if result is None:
+            text += f"| {name} | {environment['python']} | not run | | | {in_ci} |\n"
             continue
 
         runs = result["runs"]

@@ -10,7 +10,7 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError(
         "safelosses needs TensorFlow 1.14 or later, and leaves the choice of build to you. "
-        "Install one with `pip install tensorflow` or `pip install tensorflow-cpu`.",
+        'Install one with `pip install tensorflow "numpy<2.6"`, or with tensorflow-cpu.',
         name="tensorflow",
     ) from None
 
