@@ -106,9 +106,8 @@ def ci(session):
             tests = [*BY_HOST, "tests/test_programs.py", "tests/addons/test_patch.py"]
         if tests:
             jobs.append((name, [] if tests is True else tests))
-    jobs.sort(
-        key=lambda job: bool(job[1]) or "tests" in ENVIRONMENTS[job[0]]
-    )  # Whole suites first.
+    # Whole suites take longest, so they start first.
+    jobs.sort(key=lambda job: bool(job[1]) or "tests" in ENVIRONMENTS[job[0]])
     run_suites(session, jobs)
 
 
@@ -224,7 +223,7 @@ def lock(session):
     for name in session.posargs or ["tools", *ENVIRONMENTS]:
         if name == "tools":  # One lock for every platform, and every Python that `make` runs on.
             wanted = (COMPAT / "tools.txt").read_text()
-            options = ["--universal", "--python-version=3.11"]
+            options = ["--universal", "--python-version=3.11", "--overrides=tools-overrides.txt"]
         else:
             environment = ENVIRONMENTS[name]
             # Old releases of TensorFlow import `pkg_resources`, which setuptools has since dropped.
