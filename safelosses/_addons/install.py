@@ -15,8 +15,12 @@ from typing import Dict, List
 import tensorflow as tf
 
 from safelosses._addons import installed
-from safelosses._compat.addons import missing_tf_keras, suitable_addons, suits_typeguard
-from safelosses._compat.choosing import NEEDS_TF_KERAS
+from safelosses._compat.addons import (
+    NEEDS_TF_KERAS,
+    missing_tf_keras,
+    suitable_addons,
+    suits_typeguard,
+)
 
 USAGE = "python -m safelosses install"
 
@@ -25,7 +29,7 @@ _ADDONS = "tensorflow-addons"
 _ANY_WHEEL = ("--python-version=3.11", "--platform=manylinux2014_x86_64")
 _TRIAL = """
 from safelosses._addons.installed import find
-from safelosses._compat.choosing import use_keras
+from safelosses._addons.keras_choice import use_keras
 
 use_keras(2)
 problem = find().problem

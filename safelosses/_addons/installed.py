@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from safelosses._addons.hosted import classes_for
+from safelosses._addons.importing import import_addons
+from safelosses._addons.keras_choice import name_of_tf_keras, namespaces_outside
 from safelosses._addons.names import (
     HOSTED,
     MODULES,
@@ -17,8 +19,6 @@ from safelosses._addons.names import (
     put,
     set_imported_modules,
 )
-from safelosses._compat.addons import import_addons
-from safelosses._compat.choosing import name_of_tf_keras, namespaces_outside
 from safelosses._compat.hosts import HOSTS
 
 # Addons' own optimizers stay, as they are right on any Keras that it runs on.
@@ -58,7 +58,7 @@ def _import_afresh() -> None:
             undo.callback(known.clear)
         undo.callback(set_imported_modules, imported_modules())
         set_imported_modules({})  # The program's own try may have left half of them.
-        import_addons(PACKAGE)
+        import_addons()
         undo.pop_all()
 
 

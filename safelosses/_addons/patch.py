@@ -9,8 +9,8 @@ from typing import Any, Container, Dict, NamedTuple, Optional, Tuple
 from safelosses._addons import installed, stand_in
 from safelosses._addons.faces import LATEST, OLDEST, faces_of, latest
 from safelosses._addons.hosted import classes_for
+from safelosses._addons.keras_choice import use_keras
 from safelosses._addons.names import HOSTED, MODULES, PACKAGE, put
-from safelosses._compat.choosing import use_keras
 from safelosses._compat.hosts import HOSTS, find_registered, under_bare_name
 from safelosses._compat.runtime import release
 from safelosses._core.arguments import invalid

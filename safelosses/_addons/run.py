@@ -9,9 +9,9 @@ import types
 import zipfile
 from typing import List, Optional
 
+from safelosses._addons.keras_choice import default_keras, describe_choice
+from safelosses._addons.old_numpy import restore_aliases
 from safelosses._addons.patch import patch_addons
-from safelosses._compat.choosing import default_keras, describe_choice
-from safelosses._compat.old_numpy import restore_aliases
 
 USAGE = (
     "python -m safelosses run [--keras {2,3}] [--addons-version VERSION] (script | -m module) "

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from safelosses._addons.adapter import LossFunctionWrapper
 from safelosses._addons.hosted import classes_for
+from safelosses._addons.keras_choice import INSTALL, name_of_tf_keras
 from safelosses._addons.names import (
     EXTRA,
     HOSTED,
@@ -24,7 +25,6 @@ from safelosses._addons.names import (
     imported_modules,
     set_imported_modules,
 )
-from safelosses._compat.choosing import INSTALL, name_of_tf_keras
 from safelosses._compat.hosts import HOSTS
 from safelosses._compat.layer import KERAS_TENSORS
 from safelosses._compat.ops import where

@@ -1,17 +1,22 @@
-"""What Addons, and the classes that stand in for it, need on each TensorFlow and Keras."""
+"""What the patch of Addons must know about each TensorFlow and Keras."""
 
-import importlib
-import sys
-import types
-import warnings
 from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.choosing import NEEDS_TF_KERAS, variable_asks_for_keras_2, why_no_keras_2
 from safelosses._compat.hosts import HOSTS, is_keras_3
 from safelosses._compat.runtime import TF_RELEASE, release
+
+# Before this, `tf.keras` is always Keras 2.
+NEEDS_TF_KERAS = TF_RELEASE >= (2, 16)
+
+# From 2.13, each Keras keeps its code below this, and has only the public names above it.
+KERAS_SOURCE = "keras.src"
+# The package of Keras 2 that Addons imports, and that Keras 3 lacks.
+KERAS_ENGINE = f"{KERAS_SOURCE}.engine"
+# The constructor and the pickles of Keras 3's `Loss` import this by name.
+NEEDED_BY_KERAS_3_LOSS = f"{KERAS_SOURCE}.dtype_policies"
 
 # The Addons whose ops were compiled for each TensorFlow. There was none for TensorFlow 1.
 _ADDONS_FOR: Dict[Tuple[int, ...], str] = {
@@ -50,42 +55,6 @@ def missing_tf_keras() -> Optional[str]:
 def suits_typeguard(version: Optional[str]) -> bool:
     """Addons' annotations fail the stricter checks of typeguard 3."""
     return version is not None and (2, 7) <= release(version) < (3, 0)
-
-
-def import_addons(package: str) -> None:
-    """Imports the real Addons, or raises whatever stops that."""
-    if not NEEDS_TF_KERAS:
-        importlib.import_module(package)
-        return
-    if why_no_keras_2() or not variable_asks_for_keras_2():
-        # Trying would fail halfway, and would tie `tf.keras` to Keras 3 for good.
-        raise ImportError(f"it needs Keras 2, and {why_no_keras_2() or 'Keras 3 is in use'}")
-    with warnings.catch_warnings():  # It warns that it has ended, and of this TensorFlow.
-        warnings.filterwarnings("ignore", category=UserWarning, module=package)
-        if "keras" in HOSTS:
-            _import_beside_keras_3(package)
-        else:
-            importlib.import_module(package)
-    # Its compiled ops are for TF 2.15, and its beam search reads the `np.Inf` of NumPy 1.
-    addons = sys.modules[package]
-    addons.options.disable_custom_kernel()
-    addons.register.register_custom_kernels = lambda: None  # For `register_all`.
-    addons.seq2seq.beam_search_decoder.np = types.SimpleNamespace(**{**vars(np), "Inf": np.inf})
-
-
-def _import_beside_keras_3(package: str) -> None:
-    """Addons looks for the private modules of Keras 2 inside Keras 3."""
-    missing = "keras.src.engine"
-    sys.modules[missing] = importlib.import_module("tf_keras.src.engine")
-    try:
-        importlib.import_module(package)
-    finally:
-        del sys.modules[missing]
-    # `MultiOptimizer` has found two of them there by name, but they lack what it calls.
-    for module in [each for name, each in sys.modules.items() if name.startswith(f"{package}.")]:
-        for name, value in list(vars(module).items()):
-            if type(value) is types.ModuleType and value.__name__.startswith("keras.src."):
-                setattr(module, name, importlib.import_module(f"tf_{value.__name__}"))
 
 
 def optimizers_to_extend(keras: Any) -> Tuple[Optional[int], Any]:

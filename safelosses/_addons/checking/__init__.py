@@ -16,14 +16,14 @@ from safelosses._addons.checking.verdicts import (
     Judge,
     Verdict,
 )
-from safelosses._addons.patch import patch_addons
-from safelosses._compat.choosing import (
+from safelosses._addons.keras_choice import (
     INSTALL,
     default_keras,
     describe_choice,
     use_keras,
     why_no_keras_2,
 )
+from safelosses._addons.patch import patch_addons
 
 USAGE = "python -m safelosses check path [path ...]"
 

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, Iterable, List, NamedTuple, Optional, Tuple
 
 from safelosses._addons.names import PACKAGE, SUCCESSORS, advice_on
-from safelosses._compat.choosing import NEEDS_TF_KERAS
+from safelosses._compat.addons import NEEDS_TF_KERAS
 from safelosses._compat.hosts import find_registered
 
 STATUSES = ("covered", "differs", "missing", "unknown", "not read")

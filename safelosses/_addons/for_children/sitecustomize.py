@@ -42,7 +42,7 @@ class _BeforeFirstImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def _restore_numpy() -> None:
-    runpy.run_path(os.path.join(_SAFELOSSES, "_compat", "old_numpy.py"))["restore_aliases"]()
+    runpy.run_path(os.path.join(_SAFELOSSES, "_addons", "old_numpy.py"))["restore_aliases"]()
 
 
 def _patch() -> None:

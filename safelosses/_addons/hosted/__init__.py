@@ -11,6 +11,7 @@ from safelosses._addons.hosted import crf, metrics, optimizers
 from safelosses._addons.hosted.decay_in_keras_3 import DecayInKeras3, SGDInKeras3
 from safelosses._addons.names import HOSTED, PACKAGE
 from safelosses._compat.addons import accuracy_ignores_masks, optimizers_to_extend
+from safelosses._compat.decay import DecayInKeras2, SGDInKeras2
 from safelosses._compat.fitting import REPORTS_OWN_STEPS
 from safelosses._compat.hosts import HOSTS, is_standalone
 
@@ -41,8 +42,8 @@ def classes_for(host_name: str) -> Dict[str, Any]:
         classes["CRFModelWrapper"]._accuracy_class = accuracy
     major, bases = optimizers_to_extend(keras)
     if major is not None:
-        join(optimizers.AdamW, {2: optimizers.DecayInKeras2, 3: DecayInKeras3}[major], bases.Adam)
-        join(optimizers.SGDW, {2: optimizers.SGDInKeras2, 3: SGDInKeras3}[major], bases.SGD)
+        join(optimizers.AdamW, {2: DecayInKeras2, 3: DecayInKeras3}[major], bases.Adam)
+        join(optimizers.SGDW, {2: SGDInKeras2, 3: SGDInKeras3}[major], bases.SGD)
     return classes
 
 

@@ -6,16 +6,15 @@ from typing import Any, Dict, FrozenSet, List, Optional, Sequence
 
 import tensorflow as tf
 
+from safelosses._compat.decay import HooksOfKeras3
 from safelosses._compat.loss import replica_count
 from safelosses._core import arguments
 from safelosses._core.settings import Number
 
-_Optimizer: Any = object  # The host's class comes next in each object's method order.
-
 _MOMENTA = ("beta_1", "beta_2", "momentum")
 
 
-class DecayInKeras3(_Optimizer):
+class DecayInKeras3(HooksOfKeras3):
     def __init__(
         self,
         weight_decay: Any,
@@ -31,7 +30,9 @@ class DecayInKeras3(_Optimizer):
         # Keras' constructor refuses variables, and `clipvalue` beside a norm.
         super().__init__(learning_rate=(lambda: rate) if _is_variable(rate) else rate, **kwargs)
         self.clipvalue = clipvalue
-        for key, setting in {"_learning_rate": rate, **momenta}.items():
+        if _is_variable(rate):
+            self._follow_rate(rate)
+        for key, setting in momenta.items():
             if _is_variable(setting):
                 setattr(self, key, _read_rate(setting))
 
@@ -69,15 +70,12 @@ class DecayInKeras3(_Optimizer):
     def lr(self, rate: Any) -> None:
         self.learning_rate = rate
 
-    def _key_of(self, variable: Any) -> Any:
-        return self._var_key(variable)
-
     def _matches(self, pattern: str, variable: Any) -> bool:
         if pattern not in self._matched:
-            self._matched[pattern] = _find(pattern, self._trainable_variables)
-        return self._get_variable_index(variable) in self._matched[pattern]
+            self._matched[pattern] = _find(pattern, self._trained_variables())
+        return self._index_of(variable) in self._matched[pattern]
 
-    def _compute_gradients(self, loss: Any, var_list: Any, grad_loss: Any, tape: Any) -> Any:
+    def _gradients_of(self, loss: Any, var_list: Any, grad_loss: Any, tape: Any) -> Any:
         if tape is None and not callable(loss):
             raise ValueError(arguments.invalid("tape", "given when `loss` is a tensor", None))
         tape = tape or tf.GradientTape()
@@ -90,7 +88,7 @@ class DecayInKeras3(_Optimizer):
     def apply_gradients(self, grads_and_vars: Any, name: Optional[str] = None) -> Any:
         return super().apply_gradients(grads_and_vars)
 
-    def _clip_gradients(self, gradients: Any) -> Any:
+    def _clipped(self, gradients: Any) -> Any:
         """As Keras 2 does: the sum over the replicas, first by value and then by norm."""
         if not (self.clipvalue or self.clipnorm or self.global_clipnorm):
             return gradients
@@ -106,9 +104,6 @@ class DecayInKeras3(_Optimizer):
         if replicas > 1:  # Keras is about to add them up again.
             gradients = [tf.math.scalar_mul(1 / replicas, g) for g in gradients]
         return gradients
-
-    def _apply_weight_decay(self, variables: Any) -> None:
-        """Switches off the decay of Keras, which would multiply it by the learning rate."""
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         rate = tf.cast(learning_rate, variable.dtype)
@@ -132,8 +127,8 @@ class DecayInKeras3(_Optimizer):
     def _is_schedule(self, rate: Any) -> bool:
         return isinstance(rate, self._keras.optimizers.schedules.LearningRateSchedule)
 
-    def _serialize_hyperparameter(self, name: str) -> Any:
-        rate = getattr(self, name)
+    def _for_config(self, name: str) -> Any:
+        rate = self._given_rate() if name == "learning_rate" else getattr(self, name)
         if self._is_schedule(rate):
             return self._keras.optimizers.schedules.serialize(rate)
         rate = rate() if callable(rate) else rate
@@ -144,8 +139,8 @@ class DecayInKeras3(_Optimizer):
         config = {key: value for key, value in super().get_config().items() if value is not None}
         if not self.use_ema:
             del config["use_ema"], config["ema_momentum"]
-        momenta = {key: self._serialize_hyperparameter(key) for key in _MOMENTA if key in config}
-        rate = self._serialize_hyperparameter("_learning_rate")
+        momenta = {key: self._for_config(key) for key in _MOMENTA if key in config}
+        rate = self._for_config("learning_rate")
         return {**config, **momenta, "learning_rate": rate, "decay": self.decay}
 
     def save_own_variables(self, store: Any) -> None:
@@ -155,7 +150,7 @@ class DecayInKeras3(_Optimizer):
 
     def load_own_variables(self, store: Any) -> None:
         # A file lacks a learning rate that was a function, and Keras would drop the whole state.
-        others = [variable for variable in self.variables if variable is not self._learning_rate]
+        others = [variable for variable in self.variables if variable is not self._given_rate()]
         if len(store.keys()) != len(others):
             super().load_own_variables(store)
             return
@@ -173,7 +168,7 @@ class SGDInKeras3(DecayInKeras3):
         if self.momentums:
             # In Keras 2, the rows that a batch does not use stand still, and keep their speed.
             momentum = tf.cast(self.momentum, rate.dtype)
-            speed = self.momentums[self._get_variable_index(variable)]
+            speed = self.momentums[self._index_of(variable)]
             self.assign_add(speed, step - (1 - momentum) * rows * speed)
             step = step + momentum * rows * speed if self.nesterov else rows * speed
         self.assign_add(variable, step)

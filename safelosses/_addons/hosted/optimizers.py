@@ -1,10 +1,9 @@
-"""`AdamW` and `SGDW` of `tfa.optimizers`, and their decay in Keras 2.
+"""`AdamW` and `SGDW` of `tfa.optimizers`.
 
 Before each update a weight shrinks by the factor `1 - weight_decay` (Loshchilov and Hutter, 2019).
 Keras' own optimizers multiply `weight_decay` by the learning rate first.
 """
 
-import re
 from typing import Any, Dict, Optional, Sequence
 
 import tensorflow as tf
@@ -43,7 +42,7 @@ class _DecoupledDecay(_Optimizer):
         tape: Optional[tf.GradientTape] = None,
     ) -> Any:
         """One step on `loss`: a function, or a tensor that `tape` recorded."""
-        gradients = self._compute_gradients(loss, var_list, grad_loss, tape)
+        gradients = self._gradients_of(loss, var_list, grad_loss, tape)
         return self.apply_gradients(gradients, name, decay_var_list)
 
     def apply_gradients(
@@ -67,7 +66,7 @@ class _DecoupledDecay(_Optimizer):
         patterns = self.exclude_from_weight_decay
         return {
             **super().get_config(),
-            "weight_decay": self._serialize_hyperparameter("weight_decay"),
+            "weight_decay": self._for_config("weight_decay"),
             "exclude_from_weight_decay": None if patterns is None else list(patterns),
         }
 
@@ -121,61 +120,3 @@ class SGDW(_DecoupledDecay):
     ) -> None:
         kwargs.update(momentum=momentum, nesterov=nesterov)
         super().__init__(weight_decay, learning_rate=learning_rate, name=name, **kwargs)
-
-
-class DecayInKeras2(_Optimizer):
-    """For its legacy optimizers."""
-
-    def __init__(self, weight_decay: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._set_hyper("weight_decay", weight_decay)
-
-    def _key_of(self, variable: Any) -> Any:
-        return _whole(variable)._unique_id
-
-    def _matches(self, pattern: str, variable: Any) -> bool:
-        return re.search(pattern, _whole(variable).name) is not None
-
-    def _prepare_local(self, var_device: str, var_dtype: tf.DType, apply_state: Any) -> None:
-        super()._prepare_local(var_device, var_dtype, apply_state)
-        rate = self._get_hyper("weight_decay", var_dtype)
-        rate = rate(self.iterations) if callable(rate) else rate  # A schedule.
-        apply_state[var_device, var_dtype]["weight_decay"] = tf.cast(rate, var_dtype)
-
-    def _decay(self, variable: Any, rows: Any, apply_state: Any) -> Any:
-        if not self._decays(variable):
-            return tf.no_op()
-        place = variable.device, variable.dtype.base_dtype
-        state = (apply_state or {}).get(place) or self._fallback_apply_state(*place)
-        rate = state["weight_decay"]
-        if rows is None:
-            return variable.assign_sub(rate * variable)
-        return variable.scatter_sub(tf.IndexedSlices(rate * tf.gather(variable, rows), rows))
-
-    def _resource_apply_dense(self, grad: Any, var: Any, apply_state: Any = None) -> Any:
-        with tf.control_dependencies([self._decay(var, None, apply_state)]):
-            return super()._resource_apply_dense(grad, var, apply_state)
-
-    def _resource_apply_sparse(
-        self, grad: Any, var: Any, indices: Any, apply_state: Any = None
-    ) -> Any:
-        with tf.control_dependencies([self._decay(var, indices, apply_state)]):
-            return super()._resource_apply_sparse(grad, var, indices, apply_state)
-
-
-class SGDInKeras2(DecayInKeras2):
-    def _resource_apply_sparse_duplicate_indices(
-        self, grad: Any, var: Any, indices: Any, **kwargs: Any
-    ) -> Any:
-        update = super()._resource_apply_sparse_duplicate_indices
-        if self._momentum:
-            return update(grad, var, indices, **kwargs)
-        # Without momentum, Keras never reaches `_resource_apply_sparse`.
-        decay = self._decay(var, tf.unique(indices).y, kwargs.get("apply_state"))
-        with tf.control_dependencies([decay]):
-            return update(grad, var, indices, **kwargs)
-
-
-def _whole(variable: Any) -> Any:
-    """The mirrored variable, if this is one replica's copy."""
-    return tf.distribute.get_strategy().extended.value_container(variable)

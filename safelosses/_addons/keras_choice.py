@@ -8,15 +8,12 @@ from typing import Any, Dict, List, Optional
 
 import tensorflow as tf
 
+from safelosses._addons.old_keras import alias_keras, read_lr_and_decay
+from safelosses._compat.addons import NEEDS_TF_KERAS
 from safelosses._compat.hosts import BROKEN_HOSTS, HOSTS, is_keras_3
-from safelosses._compat.old_keras import alias_keras, read_lr_and_decay
-from safelosses._compat.runtime import TF_RELEASE
 
 VARIABLE = "TF_USE_LEGACY_KERAS"
 INSTALL = "`python -m safelosses install`"
-
-# Before this, `tf.keras` is always Keras 2.
-NEEDS_TF_KERAS = TF_RELEASE >= (2, 16)
 
 
 def variable_asks_for_keras_2() -> bool:

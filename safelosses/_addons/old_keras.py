@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, List, Optional
 
+from safelosses._compat.addons import KERAS_SOURCE, NEEDED_BY_KERAS_3_LOSS
+
 # The modules that Keras 2.9 to 2.11 moved, and where their contents are now.
 _MOVED = {
     "keras.layers.advanced_activations": "keras.layers",
@@ -24,14 +26,12 @@ _THINNED = {
     "keras.layers.normalization": "keras.layers",
     "keras.utils.generic_utils": "keras.utils",
 }
-# Our losses remain subclasses of Keras 3's, whose constructor and pickles import this by name.
-_STILL_NEEDED = "keras.src.dtype_policies"
 
 
 def alias_keras() -> None:
     """Makes `import keras` give tf_keras, with the paths of 2.12. Keras 3 is gone afterwards."""
-    for name in list(sys.modules):
-        if name.partition(".")[0] == "keras" and not name.startswith(_STILL_NEEDED):
+    for name in list(sys.modules):  # Our losses remain subclasses of Keras 3's.
+        if name.partition(".")[0] == "keras" and not name.startswith(NEEDED_BY_KERAS_3_LOSS):
             del sys.modules[name]
     sys.meta_path.insert(0, _Importer())
     importlib.import_module("keras")
@@ -42,7 +42,7 @@ def _sources_of(name: str) -> List[ModuleType]:
     for old, new in _MOVED.items():
         if f"{name}.".startswith(f"{old}."):
             name = new + name[len(old) :]
-    paths = [f"tf_{name}", f"tf_keras.src{name[len('keras') :]}"]
+    paths = [f"tf_{name}", f"tf_{KERAS_SOURCE}{name[len('keras') :]}"]
     if name in _THINNED:
         paths.append(f"tf_{_THINNED[name]}")
     sources = []
