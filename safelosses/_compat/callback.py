@@ -1,11 +1,17 @@
 """A callback that belongs to every host, and checks on the callbacks that watch our scores."""
 
+import re
 from typing import Any, Collection, List
 
 from safelosses._compat.hosts import HOSTS
-from safelosses._compat.reading.keras_call import keras_call
+from safelosses._compat.reading.keras_call import Frame, keras_call
 
 _BASES = tuple(keras.callbacks.Callback for keras in HOSTS.values())
+_WRITERS = tuple(
+    getattr(keras.callbacks, name)
+    for keras in HOSTS.values()
+    for name in ("CSVLogger", "TensorBoard")
+)
 _EveryCallback: Any = type("Callback", _BASES, {"__module__": __name__})
 
 
@@ -27,14 +33,22 @@ def require_monitors_maximise(scores: Collection[str], logger: Any = None) -> No
 
     `logger` is the callback that puts them in the logs, if no metric does.
     """
-    callbacks = _callbacks_of_fit()
+    fit = keras_call().fit
+    if fit is None:
+        return
+    callbacks, keys = _callbacks_of(fit), "|".join(map(re.escape, scores))
+    if logger is None:  # Keras logs a metric behind the name of its output, if there are several.
+        outputs = [*map(re.escape, getattr(fit.owner, "output_names", None) or []), r"output_\d+"]
+        keys = f"(val_)?(({'|'.join(outputs)})_)?(weighted_)?({keys})"
     position = next((i for i, each in enumerate(callbacks) if each is logger), 0)
     for index, callback in enumerate(callbacks):
         monitor, name = getattr(callback, "monitor", None), type(callback).__name__
-        watches = isinstance(monitor, str) and any(
-            monitor == score or (logger is None and monitor.endswith(f"_{score}"))
-            for score in scores
-        )
+        if index < position and isinstance(callback, _WRITERS):
+            raise ValueError(
+                f"{name} writes the logs before {type(logger).__name__} has added its scores. "
+                f"Move {type(logger).__name__} to the front of `callbacks`."
+            )
+        watches = isinstance(monitor, str) and re.fullmatch(keys, monitor)
         if not watches or not getattr(callback, "save_best_only", True):
             continue
         if index < position:
@@ -51,9 +65,8 @@ def require_monitors_maximise(scores: Collection[str], logger: Any = None) -> No
             )
 
 
-def _callbacks_of_fit() -> List[Any]:
-    fit = keras_call().fit
-    callbacks = None if fit is None else fit.variables.get("callbacks")
+def _callbacks_of(fit: Frame) -> List[Any]:
+    callbacks = fit.variables.get("callbacks")  # A public keyword of `fit`, whose place varies.
     return list(getattr(callbacks, "callbacks", callbacks) or [])
 
 

@@ -90,6 +90,12 @@ class HostLayer(_Base):
         return shape if wants_tuple else tf.TensorShape(shape)
 
 
+def checkpoint_as(layer: Any, name: str, part: Any) -> None:
+    """Makes a TensorFlow checkpoint of `layer` hold `part` under this name."""
+    if hasattr(layer, "_track_trackable"):  # Standalone Keras has no checkpoints.
+        layer._track_trackable(part, name, overwrite=True)
+
+
 def _name_of(keras: Any) -> str:
     for name, host in HOSTS.items():
         if getattr(keras, "Model", None) is host.Model:

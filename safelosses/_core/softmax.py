@@ -1,7 +1,7 @@
 """Softmax cross-entropy, other sums of exponentials, and the guard against a second softmax."""
 
 import math
-from typing import Any
+from typing import Any, Optional
 
 import tensorflow as tf
 
@@ -10,7 +10,7 @@ from safelosses._compat.reading.heads import is_projection
 from safelosses._core import checks
 from safelosses._core.targets import zero_rows_unless, zero_unless
 
-_LOOKED_AT = 8  # Rows, spread over the batch.
+_LOOKED_AT = 8  # Rows, in each of two picks.
 _CONVINCING = 4  # So many rows do not each sum to 1 by chance.
 _HALF_PRECISION, _SINGLE_PRECISION = 5e-3, 2e-6  # How far from 1 a softmax may sum.
 
@@ -107,30 +107,49 @@ def log_add_exp(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 
 def not_a_softmax(
-    scores: tf.Tensor, wanted: str = "logits", one_row_will_do: bool = False
+    scores: tf.Tensor,
+    wanted: str = "logits",
+    one_row_will_do: bool = False,
+    live: Optional[tf.Tensor] = None,
 ) -> checks.Valid:
     """Whether `scores` [..., C] could be anything but a softmax's output. It raises if not.
 
-    Even rows and one-hot rows prove nothing: people write such logits, and padding is even.
+    Even rows and one-hot rows prove nothing: people write such logits, and padding is even. Nor
+    do rows that are not `live` [...].
     """
     if (scores.shape.ndims or 0) < 2 or checks.last_size(scores) in (0, 1) or is_projection(scores):
         return True
     shape = tf.shape(scores)
-    count = tf.reduce_prod(shape[:-1])
-    rows = tf.reshape(tf.stop_gradient(scores), [count, shape[-1]])
-    rows = tf.gather(rows, tf.range(0, count, tf.maximum(count // _LOOKED_AT, 1)))
+    rows = tf.reshape(tf.stop_gradient(scores), [tf.reduce_prod(shape[:-1]), shape[-1]])
+    live = tf.ones(tf.shape(rows)[:1], tf.bool) if live is None else tf.reshape(live, [-1])
+    picked = _most_telling(rows, live)
     # Clipped, so that no sum overflows. A score outside 0 to 1 stays outside.
-    rows = tf.clip_by_value(rows, -1, 2)
-    least, most = tf.reduce_min(rows, 1), tf.reduce_max(rows, 1)
-    error = tf.abs(tf.reduce_sum(rows, 1) - 1)
-    tells = (most > least) & ~(tf.equal(most, 1) & tf.equal(error, 0) & tf.equal(least, 0))
+    rows = tf.clip_by_value(tf.gather(rows, picked), -1, 2)
+    least, most = tf.reduce_min(rows, 2), tf.reduce_max(rows, 2)
+    error = tf.abs(tf.reduce_sum(rows, 2) - 1)
+    one_hot = tf.equal(most, 1) & tf.equal(error, 0) & tf.equal(least, 0)
+    tells = tf.gather(live, picked) & (most > least) & ~one_hot
+    witnesses = tf.reduce_sum(tf.cast(tells[0], tf.float32))  # The second pick may repeat them.
 
     def all_sum_to_one(slack: float, needed: int) -> tf.Tensor:
         fits = (least >= 0) & (error <= slack)
-        return tf.reduce_all(fits | ~tells) & (tf.reduce_sum(tf.cast(tells, tf.float32)) >= needed)
+        return tf.reduce_all(fits | ~tells) & (witnesses >= needed)
 
     is_softmax = all_sum_to_one(_HALF_PRECISION, _CONVINCING)
     if one_row_will_do:
         is_softmax |= all_sum_to_one(_SINGLE_PRECISION, 1)
     expected = f"{wanted} (drop the softmax, or pass `from_logits=False` to a class that takes it)"
     return checks.asserted(~is_softmax, "y_pred", expected, "probabilities that sum to 1")
+
+
+def _most_telling(rows: tf.Tensor, live: tf.Tensor) -> tf.Tensor:
+    """The places [2, K] of the rows that look the least even, and the least like probabilities.
+
+    It goes by two scores of every row, since a pass over all would take as long as the loss.
+    """
+    two = tf.clip_by_value(rows[:, :2], -4, 4)
+    gap = tf.reduce_max(two, 1) - tf.reduce_min(two, 1)
+    misfit = tf.abs(tf.reduce_sum(two, 1) - 1)
+    tells = (gap > 0) & ~(tf.equal(gap, 1) & tf.equal(misfit, 0))
+    ranks = zero_unless(tf.stack([gap, misfit]), tells[None]) + 1
+    return tf.math.top_k(zero_unless(ranks, live[None]), tf.minimum(tf.size(live), _LOOKED_AT))[1]

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterable, List, Optional, Tuple
 import numpy as np
 import tensorflow as tf
 
-from safelosses._compat.layer import HostLayer, register_layer
+from safelosses._compat.layer import HostLayer, checkpoint_as, register_layer
 from safelosses._compat.ops import without_autograph
 from safelosses._core import arguments, checks
 from safelosses._core import config as configs
@@ -134,10 +134,9 @@ class CRF(CRFBase):
 
     def _accept_checkpoints_of_addons(self) -> None:
         """They hold the projection in a sublayer. Without one, loading would silently skip it."""
-        if hasattr(self, "_track_trackable"):  # Standalone Keras has no checkpoints.
-            sublayer = tf.Module()
-            sublayer.kernel, sublayer.bias = self.kernel, self.bias
-            self._track_trackable(sublayer, "_dense_layer", overwrite=True)
+        sublayer = tf.Module()
+        sublayer.kernel, sublayer.bias = self.kernel, self.bias
+        checkpoint_as(self, "_dense_layer", sublayer)
 
     def _read_shape(self, input_shape: Any) -> List[Any]:
         several = isinstance(input_shape, (list, tuple)) and any(
@@ -243,8 +242,11 @@ def _bioes(before: Tag, after: Tag) -> bool:
 _SCHEMES = {
     "BIO": (_bio, "BI"),
     "IOB1": (_iob1, "BI"),
+    "IOB2": (_bio, "BI"),
     "BIOES": (_bioes, "BIES"),
+    "IOBES": (_bioes, "BIES"),
     "BILOU": (_bioes, "BILU"),
+    "BMES": (_bioes, "BMES"),
 }
 
 
@@ -253,12 +255,12 @@ def tagging_scheme(tag_names: Iterable[Optional[str]], scheme: str = "BIO") -> n
 
     For the tags of one type, "BIO" allows `I-` only after `B-` or `I-`, and "IOB1" allows `B-` only
     there. In "BIOES", an entity is `S-`; or `B-`, any number of `I-`, and `E-`. "BILOU" is the
-    same, with `U-` for `S-` and `L-` for `E-`.
+    same, with `U-` for `S-` and `L-` for `E-`, and "BMES" with `M-` for `I-`.
 
     Args:
         tag_names: the K names in the order of their ids, such as `["O", "B-PER", "I-PER"]`.
             None stands for an id that is never a tag, such as that of padding.
-        scheme: "BIO", "IOB1", "BIOES" or "BILOU".
+        scheme: "BIO" (or "IOB2"), "IOB1", "BIOES" (or "IOBES"), "BILOU" or "BMES".
 
     Returns:
         Booleans [K + 1, K + 1] for whether the row's tag may be followed by the column's. The last
@@ -269,7 +271,8 @@ def tagging_scheme(tag_names: Iterable[Optional[str]], scheme: str = "BIO") -> n
         [True, True, False, True]
     """
     follows, letters = _SCHEMES[arguments.choice("scheme", scheme, list(_SCHEMES))]
-    if isinstance(tag_names, (str, abc.Mapping, abc.Set)):
+    is_unordered = isinstance(tag_names, abc.Set) and not isinstance(tag_names, abc.KeysView)
+    if is_unordered or isinstance(tag_names, (str, abc.Mapping)):
         expected = "a list of names, in the order of their ids"
         raise TypeError(arguments.invalid("tag_names", expected, f"a {type(tag_names).__name__}"))
     names = list(tag_names)

@@ -62,7 +62,7 @@ def as_logits(
 ) -> Tuple[tf.Tensor, checks.Valid]:
     """Logits [B, T, V], and whether the `live` steps [B, T] held what `from_logits` says."""
     if from_logits:  # Sequences are seldom written by hand, so here one step is proof enough.
-        return scores, not_a_softmax(scores, one_row_will_do=True)
+        return scores, not_a_softmax(scores, one_row_will_do=True, live=live)
     expected = "probabilities, as `from_logits` is False"
     probabilities, in_range = fractions(scores, live[:, :, None], "y_pred", expected)
     floor = tf.constant(_SMALLEST_PROBABILITY, scores.dtype)

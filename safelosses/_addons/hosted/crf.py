@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Dict, List, Tuple
 import tensorflow as tf
 
 from safelosses._compat.addons import scaled_loss
+from safelosses._compat.layer import checkpoint_as
 from safelosses._compat.loss import keras_mask, replica_count
 from safelosses._compat.ops import where, without_autograph
 from safelosses._compat.reading.lost_masks import blanks_masks, lost_by_model
@@ -49,9 +50,9 @@ class CRF(CRFBase):
         dense = self._dense_layer
         with tf.name_scope(dense.name):  # Keras 2 would open it on the first call.
             dense.build(input_shape)
-        dense._track_trackable(dense.kernel, "kernel", overwrite=True)  # Keras 3 has "_kernel".
+        checkpoint_as(dense, "kernel", dense.kernel)  # Keras 3 has "_kernel".
         for name in ("kernel", "bias"):  # Where `safelosses.CRF` holds them.
-            self._track_trackable(getattr(dense, name), name, overwrite=True)
+            checkpoint_as(self, name, getattr(dense, name))
 
     def call(self, inputs: Any, mask: Any = None, any_padding: bool = False) -> List[tf.Tensor]:
         """With `any_padding`, the lengths count the live steps wherever those lie."""

@@ -23,7 +23,7 @@ _STANDALONE_MODELS = tuple(keras.Model for keras in HOSTS.values() if is_standal
 _STEPS = ("train_step", "test_step")
 _BUILDS = ("build", "_maybe_build")
 _METHODS = {"__call__", "call", "update_state", "compute_loss", "_symbolic_build", "fit"}
-_METHODS.update(["_handle_metrics", "get_tf_dataset"])
+_METHODS.update(["_handle_metrics", "get_tf_dataset", "evaluate", "evaluate_generator"])
 _METHODS.update(_STEPS, _BUILDS, ["compile", "fit_generator", "_prepare_total_loss"])
 
 _ENGINES = ("tensorflow.python.keras", "keras", "keras.src", "tf_keras.src")
@@ -145,6 +145,11 @@ class KerasCall:
     def fit(self) -> Optional[Frame]:
         """Keras' `fit`, which holds the data and the callbacks. A replica's thread lacks it."""
         return self.keras_own(MODELS, "fit", "fit_generator")
+
+    @property
+    def evaluate(self) -> Optional[Frame]:
+        """Keras' `evaluate`, whether the program called it or `fit` did."""
+        return self.keras_own(MODELS, "evaluate", "evaluate_generator")
 
     @property
     def dry_run(self) -> bool:
