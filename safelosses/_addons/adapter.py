@@ -6,21 +6,25 @@ program goes on to reduce that. Given to `compile`, it acts as our own class doe
 
 import contextlib
 import inspect
-import warnings
 from typing import Any, Callable, ClassVar, Dict, Iterator, List, Mapping, NamedTuple, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.fitting import follows_the_scale
-from safelosses._compat.loss import scale_for_host, targets_as_in_keras_2
+from safelosses._compat.loss import (
+    MASK_SHRINKS_DIVISOR,
+    called_in_keras_2,
+    replica_count,
+    targets_as_in_keras_2,
+)
 from safelosses._compat.ops import with_autograph
 from safelosses._compat.reading.keras_call import keras_call
 from safelosses._core import config as configs
 from safelosses._core.arguments import ShapeError, invalid, renamed
 from safelosses._core.base import SafeLoss, Weights
+from safelosses._core.masks import Masking
 from safelosses._core.symbolic import entry_point
 from safelosses._core.tensors import in_type_of
-from safelosses._core.terms import DEFAULT, MEANS, Terms
+from safelosses._core.terms import DEFAULT, Terms
 
 _Native: Any = object  # Our own class comes next in each face's method order.
 _Parameter = inspect.Parameter
@@ -38,7 +42,8 @@ class Difference(NamedTuple):
     translated: Mapping[str, Callable[[Any], Any]] = {}  # From a setting's value to ours.
     terms: Optional[Callable[..., Terms]] = None  # Its formula, which gets ours and its arguments.
     always_mean: bool = False  # It gives the mean, although its `reduction` reads "none".
-    mean_in_fit: bool = False  # In `fit`, "none" stands for the mean, which is what Keras logs.
+    sums_in_fit: bool = False  # In `fit`, its "none" optimises the sum and logs the mean.
+    reads_masks: bool = True  # Keras' own `Loss.__call__` runs it, and may apply a mask.
     any_keyword: bool = False  # Its constructor ends in `**kwargs`, which Addons drops.
     takes_dtype: bool = False  # It has a `dtype` before `reduction`, which we ignore.
     gives_floatx: bool = False  # Its result has Keras' float type, and not the prediction's.
@@ -73,7 +78,7 @@ class Face(_Native):
     _difference: ClassVar[Difference] = Difference()
     _saved: ClassVar[List[str]] = []  # The settings in its config, which Addons can read too.
     _latest: ClassVar[Any] = None  # The same class's face in the last release.
-    _serves_function = _warned_of_mean = False
+    _serves_function = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -86,13 +91,10 @@ class Face(_Native):
             y_true = targets_as_in_keras_2(y_true, y_pred)
         with _addons_errors():
             loss = super().__call__(y_true, y_pred, sample_weight)
-        if not self._is_compiled():
-            floatx = tf.keras.backend.floatx() if self._difference.gives_floatx else None
-            return in_type_of(y_pred, loss) if floatx is None else tf.cast(loss, floatx)
-        if self._difference.mean_in_fit and self._reduction == "none":
-            self._warn_of_smaller_steps()
-        # Unreduced values are added up, so no host may divide them by the number of replicas.
-        return scale_for_host(loss) if self._applied_reduction == "none" else loss
+        if self._is_compiled():
+            return loss
+        floatx = tf.keras.backend.floatx() if self._difference.gives_floatx else None
+        return in_type_of(y_pred, loss) if floatx is None else tf.cast(loss, floatx)
 
     def get_config(self) -> Dict[str, Any]:
         config = super().get_config()
@@ -124,12 +126,33 @@ class Face(_Native):
         reduction = DEFAULT if difference.always_mean else reduction
         return super()._evaluate(y_true, y_pred, weights, reduction, **settings)
 
+    def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
+        """On Keras 2, the mask that Addons got: none is restored, and none is missed."""
+        if not called_in_keras_2():
+            return super()._mask(mask, y_true, y_pred, weights)
+        # In a program's own call, Keras' `Loss` reads the mask from the release that divides by it.
+        reads_it = MASK_SHRINKS_DIVISOR if self._difference.reads_masks else weights is None
+        return (mask if reads_it or self._is_compiled() else None), True
+
+    def _reduced(self, y_true: Any, y_pred: Any, weights: Any, mask: Any, reduction: str) -> Any:
+        sums = self._difference.sums_in_fit and self._reduction == "none" and reduction != "none"
+        if not sums or self._serves_function:
+            return super()._reduced(y_true, y_pred, weights, mask, reduction)
+        return _mean_with_gradient_of_sum(super()._reduced(y_true, y_pred, weights, mask, "none"))
+
     @property
     def _applied_reduction(self) -> str:
         """In `fit`, a mean is shared out among the replicas."""
         difference = self._difference
-        is_mean = difference.always_mean or (difference.mean_in_fit and self._reduction == "none")
+        is_mean = difference.always_mean or (difference.sums_in_fit and self._reduction == "none")
         return DEFAULT if is_mean and self._is_compiled() else self._reduction
+
+    @property
+    def _replicas_add_up(self) -> bool:
+        """In `fit` even unreduced values are, so no host may divide them by the replicas."""
+        return super()._replicas_add_up or (
+            self._applied_reduction == "none" and self._is_compiled()
+        )
 
     def _default_name(self) -> None:
         return None
@@ -137,32 +160,29 @@ class Face(_Native):
     def _is_compiled(self) -> bool:
         return self._serves_function or keras_call().compiled_with(self)
 
-    def _warn_of_smaller_steps(self) -> None:
-        optimizer = getattr(keras_call().model, "optimizer", None)
-        if not self._warned_of_mean and follows_the_scale(optimizer):
-            self._warned_of_mean = True
-            warnings.warn(
-                f"In `fit`, {self._native.__name__} now optimises the mean that it logs, where "
-                f"Addons optimised the sum. So {type(optimizer).__name__} takes smaller steps, by "
-                'the number of samples in a batch. Pass `reduction="sum"` for the old steps, or '
-                '`reduction="sum_over_batch_size"` for the new ones with no warning.',
-                stacklevel=2,
-            )
-
-    def _refuse(self, keywords: Dict[str, Any]) -> None:
-        """Addons drops whatever else some constructors get, and so trains on other settings."""
-        name, reduction = type(self).__name__, keywords.pop("reduction", None)
-        if keywords:
-            unknown = ", ".join(f"`{key}`" for key in keywords)
+    def _drop(self, keywords: Dict[str, Any]) -> None:
+        """Addons drops whatever else some constructors get. That is safe if it asks for nothing."""
+        asking = [
+            f"`{key}`"
+            for key, value in keywords.items()
+            if key != "reduction" and value is not None and value is not False
+        ]
+        if asking:
             known = ", ".join(f"`{key}`" for key in (*self._saved, "name"))
             raise TypeError(
-                f"{name} got an unexpected keyword: {unknown}, which Addons would ignore. "
-                f"It takes {known}."
+                f"{type(self).__name__} got an unexpected keyword: {', '.join(asking)}, which "
+                f"Addons would ignore. It takes {known}."
             )
-        if reduction not in (None, "none", *MEANS):
-            expected = f"'none' or a mean, as Addons' {name} always gives the mean"
-            received = f"{reduction!r}. `safelosses.{self._native.__name__}` takes any reduction"
-            raise ValueError(invalid("reduction", expected, received))
+
+
+def _mean_with_gradient_of_sum(values: tf.Tensor) -> tf.Tensor:
+    """What Keras logs and optimises for unreduced values, as a scalar that it can add to others."""
+    if values.shape.ndims == 0:
+        return values
+    total = tf.reduce_sum(values)
+    mean = tf.math.divide_no_nan(total, tf.cast(tf.size(values), total.dtype))
+    # Replicas will share it as a mean, which must leave the gradient whole.
+    return tf.stop_gradient(mean) + (total - tf.stop_gradient(total)) * replica_count()
 
 
 def class_face(native: Any, difference: Difference, module: str, latest: Any) -> Any:
@@ -177,7 +197,7 @@ def class_face(native: Any, difference: Difference, module: str, latest: Any) ->
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         settings = {"reduction": "none", **_bound(signature, self, *args, **kwargs)}
-        self._refuse(settings.pop("kwargs", {}))
+        self._drop(settings.pop("kwargs", {}))
         text("reduction", settings["reduction"] or "none")
         late = {k: check(k, settings.pop(k)) for k, check in difference.late.items() if k in saved}
         settings = {key: value for key, value in settings.items() if key not in ("self", "dtype")}

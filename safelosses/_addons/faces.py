@@ -75,7 +75,7 @@ _KAPPA = _MEAN._replace(gives_floatx=True)
 _FOCAL = Difference(
     defaults={"reduction": "none"},
     late={"gamma": Number(None, optional=True).check},
-    mean_in_fit=True,
+    sums_in_fit=True,
     vector_is_sample=True,
 )
 
@@ -88,7 +88,7 @@ DIFFERENCES: Dict[Tuple[int, int], Dict[str, Difference]] = {
         "NpairsLoss": _MEAN,
         "NpairsMultilabelLoss": _MEAN,
         "PinballLoss": Difference(vector_is_sample=True),
-        "SequenceLoss": _MEAN._replace(late=dict.fromkeys(FLAGS, flag)),
+        "SequenceLoss": _MEAN._replace(late=dict.fromkeys(FLAGS, flag), reads_masks=False),
         "SigmoidFocalCrossEntropy": _FOCAL,
         "SparsemaxLoss": Difference(),
         "TripletHardLoss": _TRIPLET,

@@ -6,7 +6,7 @@ from typing import Any, Iterator, Optional
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
+from safelosses._compat.hosts import is_keras_3, is_standalone
 from safelosses._compat.runtime import TF_RELEASE
 
 # Whether calling a functional model gives each array the type and rank of its `Input`.
@@ -84,20 +84,3 @@ def with_eager_functions() -> Iterator[None]:
         yield
     finally:
         switch(before)
-
-
-_V1 = tf.compat.v1.train
-# Where Keras and Addons keep the optimizer that another one wraps.
-_INNER = ("inner_optimizer", "_optimizer", "optimizer")
-
-
-def follows_the_scale(optimizer: Any) -> bool:
-    """Whether its steps shrink with the gradient. Adam and its kin divide the size out."""
-    kinds = [_V1.GradientDescentOptimizer, _V1.MomentumOptimizer]
-    for keras in HOSTS.values():
-        for module in (keras.optimizers, getattr(keras.optimizers, "legacy", None)):
-            kinds += [getattr(module, name, None) for name in ("SGD", "Adagrad", "Ftrl")]
-    if isinstance(optimizer, tuple(filter(None, kinds))):
-        return True
-    inner = (getattr(optimizer, name, None) for name in _INNER)
-    return any(follows_the_scale(each) for each in inner if each is not None)

@@ -79,7 +79,32 @@ def gathers_by_default(labels: Any) -> bool:
     return in_keras and (labels is None or comes_from_data(labels))
 
 
-def scaled_by_caller(loss: Any) -> bool:
+def replica_share(loss: Any, value: tf.Tensor, is_mean: bool, wrapped: bool) -> tf.Tensor:
+    """What the caller expects of one replica's `value` of `loss`, so that all step as one device.
+
+    It is `wrapped` if a wrapper of `compile` gets it, and not the training loop itself.
+    """
+    replicas = replica_count()
+    if replicas == 1:
+        return value
+    # Keras 3.0 to 3.7 logs the mean of the replicas' losses, and divides no gradient.
+    logs_the_mean = _KERAS_3 is not None and _KERAS_3 < (3, 8) and keras_call().compiled_in_keras_3
+    if (not logs_the_mean) if wrapped else _scaled_by_caller(loss):
+        return value
+    share = value / replicas if is_mean else value
+    if _in_old_loop():  # It divides by the replicas itself.
+        return share * replicas
+    if not logs_the_mean:
+        return share
+    if _KERAS_3 and _KERAS_3 < (3, 5) and any(keras_call().running(MODELS, "train_step")):
+        raise ValueError(
+            f"Keras 3.{_KERAS_3[1]} never sums the gradients of its replicas, so their copies of "
+            "the model drift apart. Move to Keras 3.5 or later, or train on one device."
+        )
+    return share + tf.stop_gradient(share) * (replicas - 1)
+
+
+def _scaled_by_caller(loss: Any) -> bool:
     """Whether `loss` runs in a metric, a layer or another loss, which the host scales itself."""
     scalers = [HostLoss]
     for keras in filter(lambda keras: not is_standalone(keras), HOSTS.values()):
@@ -92,39 +117,10 @@ def scaled_by_caller(loss: Any) -> bool:
     return any(caller.owner is not loss for caller in callers)
 
 
-def scale_for_host(share: tf.Tensor) -> tf.Tensor:
-    """Turns a replica's share of the loss into what the caller expects to get."""
-    replicas = replica_count()
-    if replicas == 1:
-        return share
-    if _in_old_loop():  # It divides by the replicas itself.
-        return share * replicas
-    if not _keras_3_logs_the_mean():
-        return share
-    if _KERAS_3 and _KERAS_3 < (3, 5) and any(keras_call().running(MODELS, "train_step")):
-        raise ValueError(
-            f"Keras 3.{_KERAS_3[1]} never sums the gradients of its replicas, so their copies of "
-            "the model drift apart. Move to Keras 3.5 or later, or train on one device."
-        )
-    return share + tf.stop_gradient(share) * (replicas - 1)
-
-
-def scale_for_wrapper(loss: tf.Tensor) -> tf.Tensor:
-    """The same for a replica's whole loss, which a wrapper of `compile` will get as a vector."""
-    replicas = replica_count()
-    return scale_for_host(loss / replicas) if replicas > 1 and _keras_3_logs_the_mean() else loss
-
-
-def as_wrapper_shares_it(loss: tf.Tensor) -> tf.Tensor:
-    """Our scalar inside a user's own loss. Keras 3 scales only a vector, so there it is one."""
-    if replica_count() == 1 or not keras_call().compiled_in_keras_3:
-        return loss
-    return scale_for_wrapper(loss)[None]
-
-
-def _keras_3_logs_the_mean() -> bool:
-    """Keras 3.0 to 3.7 logs the mean of the replicas' losses, and divides no gradient."""
-    return _KERAS_3 is not None and _KERAS_3 < (3, 8) and keras_call().compiled_in_keras_3
+def called_in_keras_2() -> bool:
+    """Whether Keras 2 is calling the loss or, outside `fit`, is the program's `tf.keras`."""
+    call = keras_call()
+    return not (call.compiled_in_keras_3 if call.compiled else is_keras_3(tf.keras))
 
 
 def targets_as_in_keras_2(y_true: Any, y_pred: Any) -> Any:

@@ -9,20 +9,13 @@ from typing import Any, ClassVar, Dict, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.loss import (
-    MASK_SHRINKS_DIVISOR,
-    HostLoss,
-    keras_mask,
-    replica_count,
-    scale_for_host,
-    scaled_by_caller,
-)
+from safelosses._compat.loss import MASK_SHRINKS_DIVISOR, HostLoss, keras_mask
 from safelosses._compat.reading.heads import before_casts, logits_behind
-from safelosses._compat.reading.weighing import Weighing, weighing
+from safelosses._compat.reading.weighing import weighing
 from safelosses._core import checks
 from safelosses._core import config as configs
 from safelosses._core.arguments import float_dtype, optional_name
-from safelosses._core.callers import inside_own_loss
+from safelosses._core.callers import for_caller, require_even_weights
 from safelosses._core.masks import Masking, marks_padding, mask_for
 from safelosses._core.settings import COMMON, HasSettings, Setting
 from safelosses._core.symbolic import entry_point, is_entry_point
@@ -82,22 +75,22 @@ class SafeLoss(HasSettings, HostLoss):
     @entry_point
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         """The reduced loss, in `dtype` or at least float32. On a replica, that replica's part."""
+        # What the caller gave. As a metric, and in standalone Keras 2.2.4, a class is called as a
+        # plain function, by a wrapper that keeps the weights and the mask.
         wrapper = weighing(self) if sample_weight is None else None
-        # As a metric, and in standalone Keras 2.2.4, a class is called as a plain function.
-        if wrapper is not None and wrapper.function is self and wrapper.factors is not None:
-            loss = self._whole_in(wrapper)
-            if loss.shape.ndims == 0:
-                return wrapper.spread(loss)
+        stands_in = wrapper is not None and wrapper.hides_weights_from(self) and self._gives_scalar
+        given = (y_true, y_pred, sample_weight, keras_mask(y_pred))
+        if wrapper is not None and stands_in:
+            given = wrapper.given
 
-        loss = self._whole(y_true, y_pred, sample_weight, keras_mask(y_pred))
-        if wrapper is not None and loss.shape.ndims == 0:
+        # The loss.
+        loss = self._reduced(*given, self._applied_reduction)
+
+        # What this caller expects back.
+        if wrapper is not None and not stands_in:
             knows_mask = keras_mask(y_pred) is not None or marks_padding(self, None)
-            return inside_own_loss(wrapper, y_pred, loss, type(self).__name__, knows_mask)
-        reduction = self._applied_reduction
-        by_sample = reduction == "none" or self._keeps_samples
-        if by_sample or replica_count() == 1 or scaled_by_caller(self):
-            return loss
-        return scale_for_host(loss if reduction == "sum" else loss / replica_count())
+            loss = require_even_weights(self, loss, y_pred, wrapper, knows_mask)
+        return for_caller(self, loss, wrapper, stands_in)
 
     @entry_point
     def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:
@@ -145,7 +138,9 @@ class SafeLoss(HasSettings, HostLoss):
             settings[key], valid = self._declared[key].operand(key, settings[key], dtype)
             in_bounds &= valid
         # A user's function may be plain Python, or hold variables, so it runs as it was called.
-        run = _reduced if any(map(callable, settings.values())) else _TRACED[self._any_last_size]
+        run = (
+            _reduce_terms if any(map(callable, settings.values())) else _TRACED[self._any_last_size]
+        )
         loss = run(self._terms, reduction, y_pred, y_true, weights, **settings)
         return checks.nan_unless(in_bounds, loss)
 
@@ -170,21 +165,30 @@ class SafeLoss(HasSettings, HostLoss):
             # Keras weighs a metric's values rightly by itself, unless they depend on each other.
             needs_weights = reduction != "none" and wrapper.factors is not None
             if needs_weights or wrapper.kind != "metric":
-                return wrapper.spread(self._whole_in(wrapper))
+                loss = self._reduced(*wrapper.given, self._applied_reduction)
+                return for_caller(self, loss, wrapper, stands_in=True)
         if weights is not None:
             weights = as_floats(weights, "sample_weight", compute_type(y_pred))
         loss = self._evaluate(y_true, y_pred, weights, reduction, **self._settings(), **more)
         if wrapper is not None and loss.shape.ndims == 0:
-            unweighed = wrapper if weights is None else wrapper._replace(weights=None, mask=None)
-            loss = inside_own_loss(unweighed, y_pred, loss, type(self).__name__)
+            if weights is None:
+                loss = require_even_weights(self, loss, y_pred, wrapper)
+            loss = for_caller(self, loss, wrapper)
         return in_type_of(y_pred, loss)
 
-    def _whole_in(self, wrapper: Weighing) -> tf.Tensor:
-        return self._whole(wrapper.y_true, wrapper.y_pred, wrapper.weights, wrapper.mask)
+    @property
+    def _gives_scalar(self) -> bool:
+        return self._applied_reduction != "none" and not self._keeps_samples
 
-    def _whole(self, y_true: Any, y_pred: Any, sample_weight: Any, mask: Any) -> tf.Tensor:
-        """The reduced loss, before replicas share it."""
-        reduction = self._applied_reduction
+    @property
+    def _replicas_add_up(self) -> bool:
+        """Whether the replicas' results will be summed. Values for each sample stay as they are."""
+        return self._gives_scalar
+
+    def _reduced(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, mask: Any, reduction: str
+    ) -> tf.Tensor:
+        """The weighted, masked and reduced loss, before replicas share it."""
         weights = factor = None
         if sample_weight is not None:
             weights = as_floats(sample_weight, "sample_weight", self._compute_type(y_pred))
@@ -233,13 +237,13 @@ class SafeLoss(HasSettings, HostLoss):
         return tf.float64 if self._result_type == tf.float64 else tf.float32
 
 
-def _reduced(
+def _reduce_terms(
     terms: Any, reduction: str, y_pred: Any, y_true: Any, weights: Weights, **settings: Any
 ) -> tf.Tensor:
     return reduce(terms(y_true, y_pred, weights, **settings), reduction)
 
 
-_TRACED = {loosens: traced(_reduced, loosens) for loosens in (False, True)}
+_TRACED = {loosens: traced(_reduce_terms, loosens) for loosens in (False, True)}
 
 
 def is_ours(code: Any) -> bool:

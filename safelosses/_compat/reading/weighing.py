@@ -6,11 +6,11 @@ value.
 """
 
 import functools
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.loss import MASK_SHRINKS_DIVISOR, HostLoss, keras_mask, scale_for_wrapper
+from safelosses._compat.loss import MASK_SHRINKS_DIVISOR, HostLoss, keras_mask
 from safelosses._compat.reading.keras_call import LOSSES, METRICS, Frame, KerasCall, keras_call
 
 _LOSS_MODULES = {base.__module__ for base in LOSSES}
@@ -27,6 +27,11 @@ class Weighing(NamedTuple):
     mask: Any
 
     @property
+    def given(self) -> Tuple[Any, Any, Any, Any]:
+        """What it would pass on, if it called a class of ours."""
+        return self.y_true, self.y_pred, self.weights, self.mask
+
+    @property
     def factors(self) -> Optional[tf.Tensor]:
         """The weights times the mask, or None if there is neither."""
         parts = [
@@ -39,11 +44,13 @@ class Weighing(NamedTuple):
             low = low[..., None]
         return low * high
 
+    def hides_weights_from(self, function: Any) -> bool:
+        """Whether it wraps this very function, and has weights or a mask."""
+        return self.function is function and (self.weights is not None or self.mask is not None)
+
     def spread(self, value: tf.Tensor) -> tf.Tensor:
         """Equal values that the wrapper will weigh and average into the scalar `value`."""
         factors = self.factors
-        if self.kind != "metric":
-            value = scale_for_wrapper(value)
         if factors is None:  # Keras 3 shares a vector of values among replicas, but no scalar.
             return value * tf.ones([2], value.dtype)
         if self.kind != "metric":  # A metric divides by the sum of its weights.
@@ -81,19 +88,17 @@ def weighing(caller: Any = None) -> Optional[Weighing]:
 
 
 def _read(frame: Frame, call: KerasCall) -> Optional[Weighing]:
+    """Only the loops of frozen releases are read by the names of their variables."""
     seen, owner = frame.variables, frame.owner
     if frame.name == "weighted":
-        tensors = seen["y_true"], seen["y_pred"], seen["weights"], seen["mask"]
-        return Weighing("weighted", seen["fn"], *tensors)
+        return Weighing("weighted", seen["fn"], *frame.arguments)
+    y_true, y_pred, weights = map(frame.argument, range(3))
     if frame.name == "update_state" and isinstance(owner, METRICS) and hasattr(owner, "_fn"):
-        mask = keras_mask(seen["y_pred"])
-        tensors = seen["y_true"], seen["y_pred"], seen["sample_weight"], mask
-        return Weighing("metric", owner._fn, *tensors)
+        return Weighing("metric", owner._fn, y_true, y_pred, weights, keras_mask(y_pred))
 
     if frame.name == "__call__" and frame.module in _LOSS_MODULES and call.compiled:
         # Keras 3 has cast `y_pred` by now, which may have cost it its mask.
-        mask = seen.get("in_mask", keras_mask(seen["y_pred"]))
-        tensors = seen["y_true"], seen["y_pred"], seen["sample_weight"], mask
+        tensors = y_true, y_pred, weights, seen.get("in_mask", keras_mask(y_pred))
     elif frame.name == "_prepare_total_loss":
         owner = seen["loss_fn"]
         tensors = seen["y_true"], seen["y_pred"], seen["sample_weight"], seen["mask"]
