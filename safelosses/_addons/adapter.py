@@ -150,9 +150,8 @@ class Face(_Native):
     @property
     def _replicas_add_up(self) -> bool:
         """In `fit` even unreduced values are, so no host may divide them by the replicas."""
-        return super()._replicas_add_up or (
-            self._applied_reduction == "none" and self._is_compiled()
-        )
+        is_unreduced = self._applied_reduction == "none"
+        return self._is_compiled() if is_unreduced else super()._replicas_add_up
 
     def _default_name(self) -> None:
         return None

@@ -138,9 +138,8 @@ class SafeLoss(HasSettings, HostLoss):
             settings[key], valid = self._declared[key].operand(key, settings[key], dtype)
             in_bounds &= valid
         # A user's function may be plain Python, or hold variables, so it runs as it was called.
-        run = (
-            _reduce_terms if any(map(callable, settings.values())) else _TRACED[self._any_last_size]
-        )
+        has_function = any(map(callable, settings.values()))
+        run = _reduce_terms if has_function else _TRACED[self._any_last_size]
         loss = run(self._terms, reduction, y_pred, y_true, weights, **settings)
         return checks.nan_unless(in_bounds, loss)
 

@@ -1,6 +1,6 @@
 """The base class and the adapters of the losses whose samples do not depend on each other."""
 
-from typing import Any, Optional, Tuple
+from typing import Any, ClassVar, Dict, NamedTuple, Optional, Tuple
 
 import tensorflow as tf
 
@@ -12,6 +12,17 @@ from safelosses._core.tensors import as_floats, as_numbers, with_rank_of
 from safelosses._core.terms import Terms, broadcast_weights, weighted_terms
 
 _LARGEST_SANE = 1e9  # Even the fourth power of this fits in float32.
+
+
+class Samples(NamedTuple):
+    """A batch as `per_sample` gets it, with what reading it has shown."""
+
+    y_true: tf.Tensor
+    y_pred: tf.Tensor
+    weights: Weights
+    settings: Dict[str, Any]
+    valid: checks.Valid = True
+    total_weight: Optional[tf.Tensor] = None  # Where the weights went into the settings.
 
 
 class PointwiseLoss(SafeLoss):
@@ -30,6 +41,8 @@ class PointwiseLoss(SafeLoss):
         2.0
     """
 
+    per_sample: ClassVar[Any]
+
     _function_reduction = "none"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -37,17 +50,60 @@ class PointwiseLoss(SafeLoss):
         cls._any_last_size = is_ours(getattr(cls, "per_sample", PointwiseLoss))
 
     @classmethod
-    def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Terms:
+    def _read(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Samples:
+        """Floats of one rank. A loss that takes class ids or boxes reads those in its own."""
         y_true, y_pred = align_columns(y_true, y_pred, settings.pop("vector_is_sample", False))
         y_true = as_floats(y_true, "y_true", y_pred.dtype)
         live = live_samples(weights, y_true, y_pred)
         if live is not None:  # The maths may have no finite gradient at a dead sample's values.
             y_true = without_junk(y_true, live)
             y_pred = where(live, y_pred, tf.stop_gradient(without_junk(y_pred, live)))
-        values = call_maths(cls, "per_sample", y_true, y_pred, **settings)
+        return Samples(y_true, y_pred, weights, settings)
+
+    @classmethod
+    def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Terms:
+        samples = cls._read(y_true, y_pred, weights, **settings)
+        values = cls._values(samples)
+        may_learn = any(isinstance(value, tf.Tensor) for value in samples.settings.values())
+        if may_learn and samples.weights is not None and not is_ours(cls.per_sample):
+            # Where a user's maths is NaN on a dead sample, so would be the gradient of a setting.
+            live = tf.not_equal(broadcast_weights(samples.weights, values), 0)
+            values = where(live, cls._values(_all_live(samples, live)), tf.stop_gradient(values))
+        terms = weighted_terms(values, samples.weights, samples.valid)
+        if samples.total_weight is not None:
+            return terms._replace(weight=samples.total_weight)
+        return terms
+
+    @classmethod
+    def _values(cls, samples: Samples) -> tf.Tensor:
+        y_true, y_pred = samples.y_true, samples.y_pred
+        values = call_maths(cls, "per_sample", y_true, y_pred, **samples.settings)
+        if is_ours(cls.per_sample):
+            return values
         expected = "one value for each sample, shaped as `y_pred` without its last axis"
         values = require_result(cls, "per_sample", values, _broadcast(y_pred, y_true), expected)
-        return weighted_terms(tf.cast(values, y_pred.dtype), weights)
+        return tf.cast(values, y_pred.dtype)
+
+
+def _all_live(samples: Samples, live: tf.Tensor) -> Samples:
+    """With a copy of the first live sample in the place of each dead one."""
+    count = tf.reshape(tf.cumsum(tf.cast(tf.reshape(live, [-1]), tf.int32)), tf.shape(live))
+    is_first = (live & tf.equal(count, 1))[..., None]
+    leading = tf.range(tf.rank(live)) if live.shape.ndims is None else [*range(live.shape.ndims)]
+
+    def filled(values: tf.Tensor) -> tf.Tensor:
+        first = tf.reduce_sum(zero_unless(values, is_first), leading)
+        return where(live[..., None], values, tf.stop_gradient(first))
+
+    def learned_if_any_is_live(value: Any) -> Any:
+        if not isinstance(value, tf.Tensor):
+            return value
+        return where(tf.reduce_any(live), value, tf.stop_gradient(value))
+
+    settings = {key: learned_if_any_is_live(value) for key, value in samples.settings.items()}
+    return samples._replace(
+        y_true=filled(samples.y_true), y_pred=filled(samples.y_pred), settings=settings
+    )
 
 
 def align(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ from safelosses._compat.ops import where, without_autograph
 from safelosses._core import arguments, checks, targets
 from safelosses._core import config as configs
 from safelosses._core.base import SafeLoss, Weights
-from safelosses._core.pointwise import PointwiseLoss, live_samples
+from safelosses._core.pointwise import PointwiseLoss, Samples, live_samples
 from safelosses._core.public import function_of
 from safelosses._core.settings import Number
 from safelosses._core.softmax import log_sum_exp, not_a_softmax
@@ -106,26 +106,33 @@ class _MarginSoftmaxLoss(PointwiseLoss):
     _expects, _measures, _looks_behind = "cosines", "cosine", ("Softmax",)
 
     @classmethod
-    def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, margin: Any, scale: Any) -> Terms:
+    def _read(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Samples:
+        """Labels as ids [B, ..., 1], or as a share for each class."""
         cosines, live, valid = _read_cosines(y_pred, weights)
         labels = targets.as_vectors(
             as_numbers(y_true, "y_true"), cosines, "y_true", "class ids, or vectors,"
         )
-        flat = _by_sample(cosines)
         if checks.last_size(labels) == 1:
             ids, known = targets.as_class_ids(labels, cosines, live)
-            ids = tf.reshape(ids, [-1, 1])
+            return Samples(ids[..., None], cosines, weights, settings, known & valid)
+        shares, _, known = targets.as_distributions(labels, cosines, live, allows_zeros=False)
+        return Samples(shares, cosines, weights, settings, known & valid)
+
+    @classmethod
+    def per_sample(cls, labels: tf.Tensor, cosines: tf.Tensor, margin: Any, scale: Any) -> Any:
+        flat = _by_sample(cosines)
+        if labels.dtype.is_integer:
+            ids = tf.reshape(labels, [-1, 1])
             places = tf.concat([tf.range(tf.size(ids))[:, None], ids], 1)
             own = scale * cls.with_margin(tf.gather_nd(flat, places), margin)
             of_others = log_sum_exp(scale * flat, tf.not_equal(ids, tf.range(tf.shape(flat)[1])))
             entropy = tf.nn.softplus(of_others - own)
         else:  # Mixed or smoothed labels mix the losses that each class would have.
-            shares, _, known = targets.as_distributions(labels, cosines, live, allows_zeros=False)
             by_class = tf.nn.softplus(
                 _of_others(scale * flat) - scale * cls.with_margin(flat, margin)
             )
-            entropy = tf.reduce_sum(_by_sample(shares) * by_class, 1)
-        return weighted_terms(tf.reshape(entropy, tf.shape(cosines)[:-1]), weights, known & valid)
+            entropy = tf.reduce_sum(_by_sample(labels) * by_class, 1)
+        return tf.reshape(entropy, tf.shape(cosines)[:-1])
 
 
 def _of_others(logits: tf.Tensor) -> tf.Tensor:

@@ -6,11 +6,10 @@ import tensorflow as tf
 
 from safelosses._compat.ops import where
 from safelosses._core.base import Weights, name_setting, reduction_setting
-from safelosses._core.pointwise import PointwiseLoss, align, live_samples, without_junk
+from safelosses._core.pointwise import PointwiseLoss, Samples, align, live_samples, without_junk
 from safelosses._core.public import function_of
 from safelosses._core.settings import Number
 from safelosses._core.targets import fractions
-from safelosses._core.terms import Terms, weighted_terms
 
 
 class ContrastiveLoss(PointwiseLoss):
@@ -28,16 +27,19 @@ class ContrastiveLoss(PointwiseLoss):
     _expects = "distances"
 
     @classmethod
-    def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, margin: Any) -> Terms:
+    def _read(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Samples:
+        """Each entry is a pair, so there is no last axis to reduce."""
         y_true = tf.cast(align(y_true, y_pred), y_pred.dtype)
         live = live_samples(weights, y_true, y_pred, reduces_last_axis=False)
-        (similar, valid), distance = fractions(y_true, live, "y_true"), without_junk(y_pred, live)
+        similar, valid = fractions(y_true, live, "y_true")
+        return Samples(similar, without_junk(y_pred, live), weights, settings, valid)
 
+    @staticmethod
+    def per_sample(similar: tf.Tensor, distance: tf.Tensor, margin: tf.Tensor) -> tf.Tensor:
         # Each is cleared before it is squared: infinitely far is fine for a dissimilar pair.
         too_far = without_junk(distance, tf.not_equal(similar, 0))
         too_near = where(distance > margin, tf.zeros([], margin.dtype), margin - distance)
-        pairs = similar * tf.square(too_far) + (1 - similar) * tf.square(too_near)
-        return weighted_terms(pairs, weights, valid)
+        return similar * tf.square(too_far) + (1 - similar) * tf.square(too_near)
 
 
 @function_of(ContrastiveLoss)

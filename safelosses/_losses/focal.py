@@ -9,13 +9,19 @@ from safelosses._compat.reading.heads import logits_behind
 from safelosses._core import checks
 from safelosses._core.arguments import flag, optional_id
 from safelosses._core.base import Weights, name_setting, reduction_setting
-from safelosses._core.pointwise import PointwiseLoss, align_columns, live_samples, without_junk
+from safelosses._core.pointwise import (
+    PointwiseLoss,
+    Samples,
+    align_columns,
+    live_samples,
+    without_junk,
+)
 from safelosses._core.public import function_of
 from safelosses._core.settings import Number, Setting, Shortcut, is_on
 from safelosses._core.softmax import not_a_softmax
 from safelosses._core.targets import IGNORE_HINT, as_class_vectors, fractions, ignored, zero_unless
 from safelosses._core.tensors import as_floats, as_tensor, with_rank_of
-from safelosses._core.terms import Terms, broadcast_weights, weighted_terms
+from safelosses._core.terms import broadcast_weights
 
 _EPSILON = 1e-7  # As in Keras' cross-entropy of probabilities.
 _ALPHA_HINT = "To weigh classes, give `SigmoidFocalCrossEntropy` its `class_weights`."
@@ -72,42 +78,59 @@ class SigmoidFocalCrossEntropy(PointwiseLoss):
         return labelled if mask is None else labelled & with_rank_of(tf.cast(mask, tf.bool), y_pred)
 
     @classmethod
-    def _terms(
+    def _read(
         cls,
         y_true: Any,
         y_pred: Any,
         weights: Weights,
-        from_logits: bool,
-        alpha: Optional[tf.Tensor],
-        gamma: Any,
         ignore_class: Optional[int],
-        label_smoothing: Any,
-        class_weights: Optional[tf.Tensor],
         vector_is_sample: bool = False,
-    ) -> Terms:
+        **settings: Any,
+    ) -> Samples:
         y_true, scores = align_columns(y_true, y_pred, vector_is_sample)
         weights = _label_weights(weights, y_true, scores, ignore_class)
         live = None if weights is None else tf.not_equal(weights, 0)
-        y, valid = as_class_vectors(y_true, scores, live, hint=IGNORE_HINT)
-        if is_on(label_smoothing):
-            y = y * (1 - label_smoothing) + label_smoothing / 2
-
-        if from_logits:
-            loss, miss = _from_logits(y, without_junk(scores, live))
-            valid &= not_a_softmax(y_pred)
+        y_true, valid = as_class_vectors(y_true, scores, live, hint=IGNORE_HINT)
+        if settings["from_logits"]:
+            scores, sound = without_junk(scores, live), not_a_softmax(y_pred)
         else:
             expected = "probabilities (for logits, pass from_logits=True)"
-            p, in_range = fractions(scores, live, "y_pred", expected)
-            (loss, miss), valid = _from_probabilities(y, p), valid & in_range
+            scores, sound = fractions(scores, live, "y_pred", expected)
+        if settings["alpha"] is not None:
+            settings["alpha"] = checks.require_broadcast(settings["alpha"], scores, "alpha")
+        if settings["class_weights"] is not None:
+            settings["class_weights"] = _one_for_each_class(settings["class_weights"], scores)
+
+        samples = Samples(y_true, scores, weights, settings, valid & sound)
+        if weights is None or checks.last_size(weights) == 1:
+            return samples
+        # Each label has a weight of its own, which applies before the sum, as a class's does.
+        of_classes = settings["class_weights"]
+        settings["class_weights"] = weights if of_classes is None else weights * of_classes
+        total_weight = tf.reduce_sum(tf.reduce_mean(weights, -1))
+        return samples._replace(weights=None, total_weight=total_weight)
+
+    @staticmethod
+    def per_sample(
+        y: tf.Tensor,
+        scores: tf.Tensor,
+        from_logits: bool,
+        alpha: Optional[tf.Tensor],
+        gamma: Any,
+        label_smoothing: Any,
+        class_weights: Optional[tf.Tensor],
+    ) -> tf.Tensor:
+        if is_on(label_smoothing):
+            y = y * (1 - label_smoothing) + label_smoothing / 2
+        loss, miss = _from_logits(y, scores) if from_logits else _from_probabilities(y, scores)
         if gamma is not None:
             loss *= _power(miss, gamma)
         if alpha is not None:
-            alpha = checks.require_broadcast(alpha, scores, "alpha")
             off = tf.cast(tf.equal(alpha, 0) & tf.equal(tf.rank(alpha), 0), y.dtype)
             loss *= y * (2 * alpha + off - 1) + (1 - alpha)
         if class_weights is not None:
-            loss *= _one_for_each_class(class_weights, scores)
-        return _sum_of_labels(loss, weights, valid)
+            loss = tf.math.multiply_no_nan(loss, class_weights)
+        return tf.reduce_sum(loss, -1)
 
 
 @function_of(SigmoidFocalCrossEntropy)
@@ -162,13 +185,6 @@ def _one_for_each_class(class_weights: Any, scores: tf.Tensor) -> tf.Tensor:
     flat = tf.reshape(as_floats(class_weights, "class_weights", scores.dtype), [-1])
     classes = tf.zeros([checks.last_size(scores) or tf.shape(scores)[-1]])
     return checks.require_leading_axes(flat, classes, 1, "class_weights", "one number a class,")
-
-
-def _sum_of_labels(loss: tf.Tensor, weights: Optional[tf.Tensor], valid: checks.Valid) -> Terms:
-    if weights is None or checks.last_size(weights) == 1:
-        return weighted_terms(tf.reduce_sum(loss, -1), weights, valid)
-    terms = weighted_terms(tf.reduce_sum(tf.math.multiply_no_nan(loss, weights), -1), None, valid)
-    return terms._replace(weight=tf.reduce_sum(tf.reduce_mean(weights, -1)))
 
 
 def _from_logits(y: tf.Tensor, logits: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:

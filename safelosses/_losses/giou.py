@@ -7,11 +7,10 @@ import tensorflow as tf
 
 from safelosses._core import arguments, checks
 from safelosses._core.base import Weights, name_setting, reduction_setting
-from safelosses._core.pointwise import PointwiseLoss, live_samples, without_junk
+from safelosses._core.pointwise import PointwiseLoss, Samples, live_samples, without_junk
 from safelosses._core.public import function_of
 from safelosses._core.settings import Setting
 from safelosses._core.tensors import as_floats
-from safelosses._core.terms import Terms, weighted_terms
 
 
 class GIoULoss(PointwiseLoss):
@@ -27,14 +26,13 @@ class GIoULoss(PointwiseLoss):
     name = name_setting("giou_loss")
 
     @classmethod
-    def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, mode: str) -> Terms:
+    def _read(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Samples:
         y_pred = checks.require_last_size(y_pred, 4, "y_pred", "boxes [..., 4]")
         y_true = as_floats(y_true, "y_true", y_pred.dtype)
         y_true = checks.require_last_size(y_true, 4, "y_true", "boxes [..., 4]")
         y_true = checks.require_broadcast(y_true, y_pred, "y_true")
         live = live_samples(weights, y_true, y_pred)
-        boxes = without_junk(y_true, live), without_junk(y_pred, live)
-        return weighted_terms(cls.per_sample(*boxes, mode), weights)
+        return Samples(without_junk(y_true, live), without_junk(y_pred, live), weights, settings)
 
     @staticmethod
     def per_sample(y_true: tf.Tensor, y_pred: tf.Tensor, mode: str) -> tf.Tensor:

@@ -7,10 +7,9 @@ import tensorflow as tf
 from safelosses._compat.ops import where
 from safelosses._core import checks
 from safelosses._core.base import Weights, name_setting, reduction_setting
-from safelosses._core.pointwise import PointwiseLoss
+from safelosses._core.pointwise import PointwiseLoss, Samples
 from safelosses._core.public import function_of
 from safelosses._core.settings import Number
-from safelosses._core.terms import Terms
 
 
 class PinballLoss(PointwiseLoss):
@@ -26,10 +25,10 @@ class PinballLoss(PointwiseLoss):
     name = name_setting("pinball_loss")
 
     @classmethod
-    def _terms(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Terms:
+    def _read(cls, y_true: Any, y_pred: Any, weights: Weights, **settings: Any) -> Samples:
         if settings["tau"].shape.num_elements() != 1:  # Then [Q] can only be one sample.
             settings["vector_is_sample"] = True
-        return super()._terms(y_true, y_pred, weights, **settings)
+        return super()._read(y_true, y_pred, weights, **settings)
 
     @staticmethod
     def per_sample(y_true: tf.Tensor, y_pred: tf.Tensor, tau: tf.Tensor) -> tf.Tensor:

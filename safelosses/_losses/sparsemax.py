@@ -9,14 +9,13 @@ from safelosses._compat.ops import where
 from safelosses._core import arguments, checks
 from safelosses._core.arguments import flag, renamed
 from safelosses._core.base import Weights, name_setting, reduction_setting
-from safelosses._core.pointwise import PointwiseLoss, align, live_samples, without_junk
+from safelosses._core.pointwise import PointwiseLoss, Samples, align, live_samples, without_junk
 from safelosses._core.public import function_of
 from safelosses._core.settings import Setting
 from safelosses._core.softmax import not_a_softmax
 from safelosses._core.symbolic import entry_point
 from safelosses._core.targets import as_distributions, zero_unless
 from safelosses._core.tensors import as_floats, as_prediction, in_type_of
-from safelosses._core.terms import Terms, weighted_terms
 
 
 @register
@@ -78,12 +77,15 @@ class SparsemaxLoss(PointwiseLoss):
     _expects, _looks_behind = "logits", ("Softmax", "Sigmoid")
 
     @classmethod
-    def _terms(cls, y_true: Any, logits: Any, weights: Weights, **_: Any) -> Terms:
+    def _read(cls, y_true: Any, logits: Any, weights: Weights, **_: Any) -> Samples:
         y_true = align(y_true, logits)
         live = live_samples(weights, y_true, logits)
-        q, z, labelled, valid = _read_labels(y_true, without_junk(logits, live), live, "y_true")
-        values = zero_unless(_loss(z, _project(z), q), labelled)
-        return weighted_terms(values, weights, valid & not_a_softmax(logits))
+        q, z, valid = _read_labels(y_true, without_junk(logits, live), live, "y_true")
+        return Samples(q, z, weights, {}, valid & not_a_softmax(logits))
+
+    @staticmethod
+    def per_sample(q: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
+        return _loss(z, _project(z), q)
 
 
 @function_of(SparsemaxLoss)
@@ -137,10 +139,9 @@ def sparsemax_loss(
     """
     with tf.name_scope(name or "sparsemax_loss"):
         z = as_prediction(logits, "logits")
-        q, z, labelled, valid = _read_labels(labels, z, None, "labels")
+        q, z, valid = _read_labels(labels, z, None, "labels")
         p = checks.require_broadcast(as_floats(sparsemax, "sparsemax", z.dtype), z, "sparsemax")
-        rows = zero_unless(_loss(z, zero_unless(p, labelled[..., None]), q), labelled)
-        return in_type_of(logits, checks.nan_unless(valid, rows))
+        return in_type_of(logits, checks.nan_unless(valid, _loss(z, p, q)))
 
 
 def _shifted(z: tf.Tensor) -> tf.Tensor:
@@ -165,11 +166,12 @@ def _project(z: tf.Tensor) -> tf.Tensor:
 def _read_labels(
     labels: Any, logits: tf.Tensor, live: Optional[tf.Tensor], name: str
 ) -> Tuple[tf.Tensor, ...]:
-    """Labels, shifted logits with padding cleared, which samples have labels, and their check."""
+    """Labels, shifted logits with padding cleared, and their check."""
     q, labelled, valid = as_distributions(labels, logits, live, True, name)
-    return q, _shifted(zero_unless(logits, labelled[..., None])), labelled, valid
+    return q, _shifted(zero_unless(logits, labelled[..., None])), valid
 
 
 def _loss(z: tf.Tensor, p: tf.Tensor, q: tf.Tensor) -> tf.Tensor:
+    p = zero_unless(p, tf.not_equal(tf.reduce_sum(q, -1, keepdims=True), 0))  # Else it is padding.
     z = zero_unless(z, p + q > 0)  # A class that neither has may be masked with -inf.
     return tf.reduce_sum((p - q) * (z - (p + q) / 2), -1)

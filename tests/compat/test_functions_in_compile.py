@@ -9,6 +9,7 @@ import tensorflow as tf
 import safelosses
 from tests.support import oracles
 from tests.support.cases import ROWS, USERS_OWN, for_cases
+from tests.support.hosts import TF
 from tests.support.models import PADDING, assert_trained, compiled, fit, objective
 from tests.support.running import assert_close, rejects
 
@@ -44,6 +45,29 @@ def test_a_mask_deletes_the_row(host, weights):
     model = compiled(host, safelosses.triplet_hard_loss, x, masking=True)
     expected = WITHOUT_THIRD * (1 if weights is None else 2)
     assert_close(evaluate(model, x, Y, sample_weight=weights), expected)
+
+
+def test_a_mask_survives_the_cast_of_a_float16_output(host):
+    host.needs("mixed precision")
+    x = np.where(WEIGHTS[:, None] == 0, PADDING, E).astype(np.float32)
+    with host.policy("mixed_float16"):
+        model = compiled(host, safelosses.triplet_hard_loss, x, masking=True)
+    assert_close(evaluate(model, x, Y), WITHOUT_THIRD, 1e-3)
+
+
+def test_a_wrapper_that_sums_gets_the_plain_scalar(host):
+    host.needs("metric objects")
+    wrapper = host.keras.losses.MeanSquaredError.__mro__[1]  # Few releases export its name.
+    model = compiled(host, wrapper(safelosses.triplet_hard_loss, reduction="sum"), E)
+    assert_close(evaluate(model, E, Y), 1.625)
+
+
+def test_inside_ones_own_function_a_class_that_sees_the_mask_applies_it(host):
+    if host.old_loop or TF < (2, 11):
+        pytest.skip("this Keras goes on to scale the result by the share of unmasked samples")
+    x, inner = np.where(WEIGHTS[:, None] == 0, PADDING, E), safelosses.TripletHardLoss()
+    model = compiled(host, lambda y, x: 2 * inner(y, x), x, masking=True)
+    assert_close(evaluate(model, x, Y), 2 * WITHOUT_THIRD)
 
 
 @for_cases("pairs", "towers", "similarities", "batch", "rows", but=USERS_OWN, slow=True)

@@ -13,7 +13,14 @@ import safelosses
 from safelosses import custom
 from safelosses.custom import CosinePairLoss, Number, PointwiseLoss
 from tests.support.own_losses import OWN, SOURCES
-from tests.support.running import assert_close, rejects, run, run_in, value_and_gradient
+from tests.support.running import (
+    assert_close,
+    gradient_of,
+    rejects,
+    run,
+    run_in,
+    value_and_gradient,
+)
 from tests.support.scripts import python
 
 Y, E = np.array([0, 0, 1]), np.float32([[1, 0], [2, 1], [0, 1]])
@@ -49,6 +56,41 @@ def test_a_subclass_may_change_a_default_or_keep_its_own_constructor():
 
     assert (Warm().temperature, Warm(3.0).temperature, Wide(4).margin) == (2, 3, 8)
     assert list(inspect.signature(Wide.__init__).parameters) == ["self", "factor"]
+
+
+class ScaledLog(PointwiseLoss):
+    scale = Number(1.0)
+
+    @staticmethod
+    def per_sample(y_true, y_pred, scale):
+        return -scale * tf.reduce_sum(y_true * tf.math.log(y_pred), -1)
+
+
+@pytest.mark.parametrize("mode", ["default", "unknown sizes"])
+@pytest.mark.parametrize("weights", [[0, 1, 2, 0], [0, 0, 0, 0]])
+def test_a_dead_sample_has_no_effect_on_a_learned_setting(weights, mode):
+    y, x, weights = (
+        np.ones([4, 1], "f"),
+        np.float32([[0], [0.5], [0.25], [0.1]]),
+        np.float32(weights),
+    )
+
+    def slopes(y, x, weights):
+        by_scale = gradient_of(lambda scale: ScaledLog(scale)(y, x, weights), np.float32(3))[1]
+        by_weight = gradient_of(lambda weights: ScaledLog(3.0)(y, x, weights), weights)[1]
+        return tf.stack([by_scale, by_weight[-1]])
+
+    by_scale = -np.dot(weights[1:], np.log(x[1:, 0])) / 4
+    assert_close(run_in(mode, slopes, y, x, weights), [by_scale, -3 * np.log(0.1) / 4])
+
+
+def test_a_subclass_of_one_of_ours_may_write_its_own_maths():
+    class Doubled(safelosses.SparsemaxLoss):
+        @staticmethod
+        def per_sample(shares, logits):
+            return 2 * safelosses.SparsemaxLoss.per_sample(shares, logits)
+
+    assert_close(run(Doubled(), np.int32([0]), np.float32([[0, 0]])), 2 * 0.25)
 
 
 def test_a_dead_sample_gets_no_gradient_where_the_maths_has_none():
