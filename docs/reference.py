@@ -34,7 +34,7 @@ TOPICS = {
         crf_log_likelihood crf_log_norm crf_sequence_score crf_unary_score crf_binary_score
         crf_decode viterbi_decode""",
     "Batches and scores": """
-        balanced_batches RecallAtK ActiveTriplets evaluate_retrieval RetrievalCallback""",
+        Chunked balanced_batches RecallAtK ActiveTriplets evaluate_retrieval RetrievalCallback""",
     "In `safelosses.custom`": "CosinePairLoss PointwiseLoss Number log_sum_exp",
     "Tools": "diagnose patch_addons unpatch_addons",
 }

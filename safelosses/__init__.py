@@ -31,6 +31,7 @@ from types import ModuleType
 from typing import Any, List
 
 from safelosses import _compat, custom  # First, as it explains a missing TensorFlow.
+from safelosses._chunked.layer import Chunked
 from safelosses._crf.accuracy import CRFAccuracy, crf_accuracy
 from safelosses._crf.functions import (
     crf_binary_score,
