@@ -4,11 +4,11 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import tensorflow as tf
 
-Tensors = List[Optional[tf.Tensor]]
+Tensors = List[Any]  # Each is a tensor or None.
 
 
 class Result(NamedTuple):
-    """What a step gives for a chunk, and the loop for the batch. Any entry may be None."""
+    """What a step gives for a chunk, and the loop for the batch."""
 
     per_sample: Tensors  # Joined along the first axis.
     summed: List[Any]  # A gradient for each weight, dense or as `tf.IndexedSlices`.

@@ -15,6 +15,7 @@ _RANDOM_OP = re.compile(
     r"(?!Stateless|.*Grad$).*(Random|Rng|Multinomial|TruncatedNormal|CandidateSampler)"
 )
 _UPDATING_OP = re.compile(r"Assign\w*VariableOp|ResourceScatter|ResourceStridedSliceAssign")
+_NO_UPDATES = "`Chunked` runs each chunk twice, so its layer must update nothing, but it updates"
 _USE_A_GENERATOR = (
     "Keep a `keras.random.SeedGenerator` as an attribute of the layer, and give it to a function "
     "of `keras.random` as `seed`."
@@ -61,9 +62,9 @@ def require_no_effects(layer: Any, updated: Set[int], losses: List[Any]) -> None
     paths = [v.path for v in variables if id(v) in updated]
     if paths:
         raise ValueError(
-            f"`Chunked` runs each chunk twice, so its layer must update no variable, but it updates "
-            f"{paths[0]}. A `BatchNormalization` that trains would also see only a chunk: freeze it "
-            "with `trainable = False`, move it behind `Chunked`, or use `LayerNormalization`."
+            f"{_NO_UPDATES} {paths[0]}. A `BatchNormalization` that trains would also see only a "
+            "chunk: freeze it with `trainable = False`, move it behind `Chunked`, or use "
+            "`LayerNormalization`."
         )
     if updated:
         raise ValueError(
@@ -79,14 +80,11 @@ def require_repeatable_ops(graph: tf.Graph) -> None:
     for kind in sorted({node.op for body in bodies for node in body}):
         if _RANDOM_OP.match(kind):
             raise ValueError(
-                f"`Chunked` runs each chunk twice, but `tf.random` (the op {kind}) would draw other "
-                f"numbers for the gradient. {_USE_A_GENERATOR}"
+                f"`Chunked` runs each chunk twice, but `tf.random` (the op {kind}) would draw "
+                f"other numbers for the gradient. {_USE_A_GENERATOR}"
             )
         if _UPDATING_OP.match(kind):
-            raise ValueError(
-                "`Chunked` runs each chunk twice, so its layer must update no variable, but it "
-                f"updates a `tf.Variable` (the op {kind})."
-            )
+            raise ValueError(f"{_NO_UPDATES} a `tf.Variable` (the op {kind}).")
 
 
 def require_same_output(first: tf.Tensor, second: tf.Tensor) -> None:

@@ -38,6 +38,7 @@ CHECKS = (
     Check("NaN", finiteness.check_from_the_loss, Stage.GRADIENTS),
     Check("expectations", misreading.check_pairs, Stage.GRADIENTS),
     Check("targets", misreading.check_broadcasts, Stage.GRADIENTS),
+    Check("expectations", zeros.check_towers, Stage.GRADIENTS),
     Check("inputs", zeros.check_equal_inputs, Stage.GRADIENTS),
     Check("inputs", zeros.check_saturation, Stage.GRADIENTS),
     Check("zero gradients", zeros.check_zeros, Stage.GRADIENTS, only_if_sound=True),

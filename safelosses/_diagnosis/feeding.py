@@ -16,7 +16,9 @@ _LARGEST_BATCH = 256  # Arrays with more samples are a data set.
 _FIT_BATCH_SIZE = 32
 _FORMS = "(x, y), (x, y, weights), or a generator, Keras sequence or `tf.data` set of those"
 
-_SETTINGS = "from_logits softmax_loss_function ignore_class use_labels margin distance_metric"
+_SETTINGS = (
+    "from_logits softmax_loss_function ignore_class use_labels document_ids margin distance_metric"
+)
 
 # Our losses declare what they expect. Those of Keras and Addons can be known only by name.
 _BY_NAME = {
@@ -66,7 +68,9 @@ def read_batch(keras: Any, model: Any, data: Any, wants_targets: bool, any_parts
         raise ValueError(invalid("data", _FORMS, "a batch with no inputs"))
     if in_memory:
         x, y, weights = _one_batch_of([x, y, weights], _fixed_batch_size(keras, model))
-    return Batch(x, y, weights, is_a_list, weights is None and arrays[2] is not None)
+    has_empty_weights = weights is None and arrays[2] is not None
+    x, y, weights = _preprocessed(keras, model, [x, y, weights])
+    return Batch(x, y, weights, is_a_list, has_empty_weights)
 
 
 def _first_of(keras: Any, data: Any) -> Any:
@@ -94,20 +98,40 @@ def _first_in_session(keras: Any, dataset: tf.data.Dataset) -> Any:
 
 def _is_a_batch_in_a_list(model: Any, given: Any) -> bool:
     """Whether it is [x, y], and not the several inputs of a batch with no targets."""
-    if not isinstance(given, list) or len(given) not in (2, 3):
+    if not isinstance(given, list) or len(given) not in (2, 3) or isinstance(given[0], str):
         return False
-    return isinstance(given[0], (list, tuple, dict)) or len(given) != len(declared_inputs(model))
+    return len(tf.nest.flatten(given)) != len(declared_inputs(model))
+
+
+def _preprocessed(keras: Any, model: Any, parts: List[Any]) -> List[Any]:
+    """In `fit`, a KerasHub task tokenizes texts or scales images, and may add the targets."""
+    if not hasattr(model, "preprocess_samples") or getattr(model, "preprocessor", None) is None:
+        return parts
+    if isinstance(parts[0], dict) and all(x.name in parts[0] for x in declared_inputs(model)):
+        return parts  # That has been done.
+    tensors = tf.nest.map_structure(
+        lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, parts
+    )
+    batch = model.preprocess_samples(*tensors)
+    return list(map(_as_arrays, keras.utils.unpack_x_y_sample_weight(batch)))
 
 
 def _as_arrays(part: Any) -> Any:
     if isinstance(part, dict):
         return {key: _as_arrays(value) for key, value in part.items()}
     if isinstance(part, (list, tuple)):
-        several = any(item is None or getattr(item, "shape", ()) != () for item in part)
+        several = any(map(_is_a_part, part))
         return [_as_arrays(item) for item in part] if several else np.asarray(part)
     if part is None or isinstance(part, (tf.RaggedTensor, tf.SparseTensor)):
         return part
     return np.asarray(part)
+
+
+def _is_a_part(item: Any) -> bool:
+    """Whether it is one of several inputs or targets, and no row of an array written as a list."""
+    if isinstance(item, (list, tuple)):
+        return any(map(_is_a_part, item))
+    return item is None or isinstance(item, dict) or getattr(item, "shape", ()) != ()
 
 
 def _is_empty(part: Any) -> bool:
@@ -178,7 +202,7 @@ def needs_targets(keras: Any, loss: Any) -> bool:
     return not all(
         fitting.calls_without_targets(keras, each)
         and expected_by(each) == "tuples"
-        and not settings_of(each).get("use_labels")
+        and not any(map(settings_of(each).get, ("use_labels", "document_ids")))
         for each in losses_in(loss)
     )
 

@@ -1,8 +1,10 @@
 """Looks inside a model of any host: at its layers, its variables and the ops of its graph."""
 
-from typing import Any, Callable, Iterable, List, Sequence, Set
+from typing import Any, Callable, Iterable, List, Sequence, Set, Tuple
 
 import tensorflow as tf
+
+from safelosses._chunked.layer import Chunked
 
 Ops = Set[tf.Operation]
 
@@ -18,6 +20,23 @@ def layers_of(model: Any) -> List[Any]:
     for layer in tf.nest.flatten(list(getattr(model, "_layers", ()))):
         found.update({id(each): each for each in (layer, *layers_of(layer))})
     return [layer for layer in found.values() if hasattr(layer, "built")]
+
+
+def calls_to_note(model: Any) -> List[Tuple[Any, Callable[..., Any]]]:
+    """The layers whose uses a run notes, each with what to run as its `call`.
+
+    Eagerly a `Chunked` is one layer, as the values inside it would fill the memory. A trace holds
+    no values, and can be read only without the loops.
+    """
+    layers = layers_of(model)
+    if not tf.executing_eagerly():
+        return [(x, _unchunked(x.layer) if isinstance(x, Chunked) else x.call) for x in layers]
+    inside = {id(inner) for x in layers if isinstance(x, Chunked) for inner in layers_of(x)}
+    return [(layer, layer.call) for layer in layers if id(layer) not in inside]
+
+
+def _unchunked(layer: Any) -> Callable[..., Any]:
+    return lambda inputs, mask=None, training=None: layer(inputs, training=training)
 
 
 def state_of(model: Any, trainable: bool = False) -> List[Any]:

@@ -55,6 +55,7 @@ class _Observer:
         self.gradients: List[Gradient] = []
         self.updated: Set[int] = set()
         self._open_losses: List[Any] = []
+        self._in_a_gradient = False
 
     def run_step(self, data: Any) -> None:
         keras = self._run.keras
@@ -78,14 +79,19 @@ class _Observer:
         self, gradient: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
     ) -> Any:
         flat = tf.nest.flatten(sources)
-        if not any(hasattr(source, "assign") for source in flat):  # As for a gradient penalty.
+        # As for a gradient penalty, or for one chunk inside the gradient of a `Chunked`.
+        if self._in_a_gradient or not any(hasattr(source, "assign") for source in flat):
             return gradient(tape, target, sources, *args, **kwargs)
         with self._run.blaming(BACKWARD):
             loss = runs.total(tf.nest.flatten(target))
             self.differentiated.append(loss)
             if not tf.executing_eagerly():  # A trace is only read, and must get past any fault.
                 return tf.nest.map_structure(tf.zeros_like, sources)
-            results = gradient(tape, target, sources, *args, **kwargs)
+            self._in_a_gradient = True
+            try:
+                results = gradient(tape, target, sources, *args, **kwargs)
+            finally:
+                self._in_a_gradient = False
         for source, value in zip(flat, tf.nest.flatten(results)):
             if getattr(source, "trainable", False):
                 self.gradients.append(Gradient(source, loss, value, value))

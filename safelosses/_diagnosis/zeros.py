@@ -6,7 +6,7 @@ from typing import Any, List, Sequence, Set
 import numpy as np
 import tensorflow as tf
 
-from safelosses._diagnosis.feeding import Objective, expected_by
+from safelosses._diagnosis.feeding import Objective, expected_by, names_of
 from safelosses._diagnosis.models import activation_of, layers_of, variable_names
 from safelosses._diagnosis.report import Finding, Gap, Results
 from safelosses._diagnosis.runs import Call, Gradient, Run
@@ -15,6 +15,7 @@ _SOLVED = 1e-5  # Clipping keeps a cross-entropy a little above 0.
 _NUDGE = 1e-2  # How far a variable of zeros is moved.
 _RETRIES = 3  # A branch may have been dropped at random.
 _FEWEST_SAMPLES = 4  # Fewer may be equal by chance.
+_ONE_DIRECTION = 0.9999  # A cosine. InfoNCE's low temperature tells less similar ones apart.
 _LARGE_INPUT = 20
 _FLAT_SLOPE = 1e-3
 _SATURATED_SHARE = 0.9
@@ -174,6 +175,30 @@ def check_equal_inputs(run: Run) -> Results:
         "Check the preprocessing: a vocabulary that lacks these values, an integer division, or "
         "a generator that repeats one sample.",
     )
+
+
+def check_towers(run: Run) -> Results:
+    """Finds two towers under InfoNCE that each give different inputs one direction."""
+    for objective, output in run.predictions():
+        if "infonceloss" not in names_of(objective.loss):
+            continue
+        towers = (objective.counted(output[:, member]) for member in (0, 1))
+        if all(map(_point_one_way, towers)) and not any(check_equal_inputs(run)):
+            yield Finding(
+                "collapsed-embeddings",
+                "All queries point one way, and so do all positives: within a tower, every cosine "
+                f"is above {_ONE_DIRECTION}. {objective} can hardly tell them apart.",
+                "If training led here, start again from the first weights with a lower learning "
+                "rate. Otherwise look for a ReLU or a large bias at the end of the towers.",
+            )
+
+
+def _point_one_way(embeddings: np.ndarray) -> bool:
+    """Zeros have no direction."""
+    embeddings = embeddings.astype(np.float64)
+    lengths = np.linalg.norm(embeddings, axis=1)
+    close = embeddings @ embeddings.T > _ONE_DIRECTION * np.outer(lengths, lengths)
+    return len(embeddings) >= _FEWEST_SAMPLES and bool(close.all())
 
 
 def _any_varies(run: Run, tensors: Sequence[tf.Tensor]) -> bool:
