@@ -5,7 +5,7 @@ import functools
 import importlib
 import threading
 import weakref
-from typing import Any, Callable, Iterator, TypeVar
+from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 import tensorflow as tf
 from tensorflow.python.framework import ops
@@ -18,9 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # TF 1.x: `tf.where` does not broadcast.
 where = tf.compat.v2.where
-
-# Before TF 2.1 the sparse CTC op has only float32, in which small probabilities underflow.
-CTC_OP_HAS_FLOAT64 = TF_RELEASE >= (2, 1)
 
 _thread = threading.local()
 
@@ -92,7 +89,10 @@ def faster_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*tensors: tf.Tensor) -> Any:
         if not keeps_custom_gradients():
-            return function(*tensors)[0]
+            if not _under_nested_tapes(tensors):
+                return function(*tensors)[0]
+            with never_saved():
+                return call(*tensors)
         results = tf.custom_gradient(with_gradient)(*tensors)
         if not tf.executing_eagerly():
             with contextlib.suppress(*_RENAMED):
@@ -102,16 +102,54 @@ def faster_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _under_nested_tapes(tensors: Sequence[tf.Tensor]) -> bool:
+    """Early in TF 2, those silently drop the second derivative of a loop that they record."""
+    module = "pywrap_tfe" if TF_RELEASE >= (2, 2) else "pywrap_tensorflow"
+    tapes = importlib.import_module(f"tensorflow.python.{module}")
+    return tapes.TFE_Py_TapeSetPossibleGradientTypes(tensors) > 1
+
+
 def hidden_from_tapes() -> Any:
     """A context for loops and branches that get a custom gradient or none.
 
-    A persistent tape would differentiate them just in case, which takes seconds.
+    A persistent tape would differentiate them just in case, which takes seconds. A gradient that
+    uses their results must take those through `shown_to_tapes`, or a second derivative is wrong.
     """
     module = "record" if TF_RELEASE >= (2, 13) else "tape"  # No release has a public way.
     if keeps_custom_gradients():
         with contextlib.suppress(*_RENAMED):
             return importlib.import_module(f"tensorflow.python.eager.{module}").stop_recording()
     return contextlib.ExitStack()  # It does nothing.
+
+
+def shown_to_tapes(
+    results: Sequence[tf.Tensor], function: Callable[..., Any], *inputs: tf.Tensor
+) -> Any:
+    """The `results` of `function(*inputs)`, which ran hidden. Only their gradient runs it again."""
+    if not tf.executing_eagerly() and not _is_being_built(results[0].graph):
+        return results  # They come from a whole function or branch, whose gradient sees every op.
+
+    @faster_gradient
+    def shown(*inputs: tf.Tensor) -> Any:
+        def gradient(*upstream: tf.Tensor) -> Any:
+            watched, upstream_ = list(map(tf.identity, inputs)), list(upstream)
+            if not ops.executing_eagerly_outside_functions():  # No tape follows a loop of TF 1.
+                return tf.gradients(list(function(*watched)), watched, upstream_)
+            with tf.GradientTape() as tape:
+                tape.watch(watched)
+                again = list(function(*watched))
+            return tape.gradient(again, watched, upstream_)
+
+        return list(map(tf.identity, results)), gradient
+
+    return shown(*inputs)
+
+
+def _is_being_built(graph: tf.Graph) -> bool:
+    current = tf.compat.v1.get_default_graph()
+    while current is not graph and hasattr(current, "outer_graph"):
+        current = current.outer_graph
+    return current is graph
 
 
 def _free_with_its_graph(op: tf.Operation) -> None:

@@ -4,11 +4,18 @@ Scores are [B, T, K], tags are [B, T], and each sequence's `live` steps [B, T] c
 """
 
 import math
-from typing import Any, Callable, List, NamedTuple, Sequence, Tuple
+from typing import Any, NamedTuple, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.ops import compiling_with_xla, faster_gradient, hidden_from_tapes, where
+from safelosses._compat.ops import (
+    compiling_with_xla,
+    faster_gradient,
+    hidden_from_tapes,
+    shown_to_tapes,
+    where,
+)
+from safelosses._core.scan import scan
 from safelosses._core.targets import zero_unless
 from safelosses._crf.chain import BARRED, barred_as_minus_inf, is_barred
 
@@ -63,6 +70,9 @@ def log_likelihood(
 def log_normalizer(scores: tf.Tensor, live: tf.Tensor, transitions: tf.Tensor) -> tf.Tensor:
     """The `log_norm` of `sum_over_paths`. The expected tags and moves are its gradient."""
 
+    def expected_use(scores: tf.Tensor, transitions: tf.Tensor) -> Any:
+        return sum_over_paths(scores, live, transitions, may_branch=False)[1:]
+
     @faster_gradient
     def log_norm(scores: tf.Tensor, transitions: tf.Tensor) -> Any:
         with hidden_from_tapes():
@@ -71,7 +81,8 @@ def log_normalizer(scores: tf.Tensor, live: tf.Tensor, transitions: tf.Tensor) -
         def gradient(upstream: tf.Tensor) -> Any:
             upstream = where(is_barred(sums.log_norm), tf.zeros([], upstream.dtype), upstream)
             weights = tf.cast(upstream, scores.dtype)[:, None, None]
-            return sums.tags * weights, tf.reduce_sum(sums.moves * weights, 0)
+            tags, moves = shown_to_tapes(sums[1:], expected_use, scores, transitions)
+            return tags * weights, tf.reduce_sum(moves * weights, 0)
 
         return sums.log_norm, gradient
 
@@ -133,7 +144,7 @@ def _sums_of_odds(scores: tf.Tensor, lengths: tf.Tensor, transitions: tf.Tensor)
         scale = tf.math.reciprocal(tf.reduce_sum(mass, 2, keepdims=True))
         return [tf.matmul(mass * scale, both_odds)], [arriving]
 
-    _, (arriving,) = _scan(step, [tf.ones_like(both_emissions[0])], [both_emissions], [_ODDS_TYPE])
+    _, (arriving,) = scan(step, [tf.ones_like(both_emissions[0])], [both_emissions], [_ODDS_TYPE])
     arriving, forward = arriving.stack(), tf.zeros_like(steps)
     from_start = _pick(arriving, steps, forward, sequences)
     from_end = _pick(arriving, mirrored, forward + 1, sequences)
@@ -187,7 +198,7 @@ def _sums_in_log_space(scores: tf.Tensor, lengths: tf.Tensor, transitions: tf.Te
         return [tags, used + moves], [tags]
 
     zeros = tf.zeros_like(scores[0])
-    _, (arriving, totals, kept) = _scan(advance, [zeros], [scores], [dtype] * 3)
+    _, (arriving, totals, kept) = scan(advance, [zeros], [scores], [dtype] * 3)
     here, peaks = below_peak(arriving.stack() + scores)
     mass = tf.exp(here)
     total = tf.reduce_sum(mass, 2, keepdims=True)
@@ -196,7 +207,7 @@ def _sums_in_log_space(scores: tf.Tensor, lengths: tf.Tensor, transitions: tf.Te
 
     endings = mass * zero_unless(1 / total, tf.equal(left, 1))
     start = [zeros, zeros[:, :, None] + zeros[:, None, :]]
-    (_, moves), (tags,) = _scan(retreat, start, [endings, totals, kept], [dtype], reverse=True)
+    (_, moves), (tags,) = scan(retreat, start, [endings, totals, kept], [dtype], reverse=True)
     moves = tf.transpose(moves, [0, 2, 1])
     return tf.reduce_sum(gains, [0, 2]), tf.reverse(tags.stack(), [0]), moves
 
@@ -219,39 +230,6 @@ def steps_first(scores: tf.Tensor, live: tf.Tensor) -> Tuple[tf.Tensor, tf.Tenso
 def steps_left(scores: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """[T, B, 1] for scores [T, B, K]: 1 at a sequence's last step, and less in its padding."""
     return tf.expand_dims(lengths - tf.expand_dims(tf.range(tf.shape(scores)[0]), 1), 2)
-
-
-def _scan(
-    step: Callable[..., Any],
-    state: Sequence[tf.Tensor],
-    inputs: Sequence[Any],
-    output_types: Sequence[tf.DType],
-    reverse: bool = False,
-) -> Tuple[List[tf.Tensor], List[tf.TensorArray]]:
-    """The last state, and the outputs of each `state, outputs = step(*state, *inputs[t])`.
-
-    The first input is a tensor, and others may be outputs of an earlier scan. Even with `reverse`
-    the outputs are in the order of their making, as ONNX can store them in no other.
-    """
-    length = tf.shape(inputs[0])[0]
-
-    def new_array(dtype: tf.DType) -> tf.TensorArray:
-        return tf.TensorArray(dtype, length)
-
-    arrays = [x if isinstance(x, tf.TensorArray) else new_array(x.dtype).unstack(x) for x in inputs]
-
-    def body(count: tf.Tensor, before: Any, written: Any) -> Any:
-        time = length - 1 - count if reverse else count
-        after, outputs = step(*before, *(array.read(time) for array in arrays))
-        for old, new in zip(before, after):
-            new.set_shape(old.shape)
-        written = [array.write(count, output) for array, output in zip(written, outputs)]
-        return count + 1, list(after), written
-
-    # XLA needs `maximum_iterations` to differentiate a loop. It is the only condition, as a GPU
-    # would combine two, and the host would wait for the answer at every step.
-    start = (0, list(state), [new_array(dtype) for dtype in output_types])
-    return tf.while_loop(lambda *_: True, body, start, maximum_iterations=length)[1:]
 
 
 def _relative_odds(scores: tf.Tensor, axes: Any) -> Tuple[tf.Tensor, tf.Tensor]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 import safelosses as sl
 from safelosses._crf import paths
 from tests.support import crf_oracle
+from tests.support.curvature import assert_right_curvature
 from tests.support.hosts import TF
 from tests.support.running import assert_close, needs_eager, numeric_gradient, xla
 
@@ -113,6 +114,26 @@ def likelihood(scores, transitions):
 
 def loss(scores, transitions):
     return -sl.CRFLoss(reduction="none")(TAGS, packed(scores, transitions))
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "unknown sizes",
+        *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("default", "session", "xla")),
+    ],
+)
+@pytest.mark.thorough
+@pytest.mark.usefixtures("op_by_op")
+def test_a_gradient_penalty(mode):
+    """The point is both batches of scores, and then the transitions."""
+    bars = np.where(np.isinf(TRANSITIONS), -np.inf, 0)
+
+    def expected(point):
+        return crf_oracle.batch(point[:2], TAGS, LENGTHS, point[2] + bars, [1, 1])["likelihood"]
+
+    point = np.concatenate([SCORES, [np.where(bars, 0, TRANSITIONS)]])
+    assert_right_curvature(lambda x: likelihood(x[:2], x[2] + bars), expected, point, mode)
 
 
 def assert_right_gradients(function, scores):

@@ -1,11 +1,11 @@
-"""Values, gradients and retrieval scores equal those of pytorch-metric-learning 2.9."""
+"""Values, gradients and retrieval scores equal those of pytorch-metric-learning 2.9 and torch."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import safelosses
-from tests.support.running import assert_close, gradient_of
+from tests.support.running import assert_close, gradient_of, value_and_gradient
 
 pytest.importorskip("pytorch_metric_learning", reason="it has an environment of its own")
 
@@ -97,3 +97,25 @@ def test_retrieval_scores(split):
     sets = [POINTS[:split], LABELS[:split], *([POINTS[split:], LABELS[split:]] if split else [])]
     ours, theirs = safelosses.evaluate_retrieval(*sets), peer.get_accuracy(*sets)
     assert {name: ours[names[name]] for name in names} == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("mode", ["default", "unknown sizes", "xla"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 2e-5)])
+def test_ctc_on_long_and_sharp_input(mode, dtype, tolerance):
+    """PyTorch computes in float64 either way."""
+    random, sharpness = np.random.RandomState(0), np.reshape([1, 30, 300, 3000], [4, 1, 1])
+    x = dtype(sharpness * random.normal(size=(4, 1000, 12)))
+    labels = 1 + random.randint(11, size=(4, 300))
+    frames, letters = np.array([1000, 400, 1000, 900]), np.array([300, 300, 7, 200])
+    logits = torch.tensor(np.float64(x), requires_grad=True)
+    peer = torch.nn.functional.ctc_loss(
+        logits.log_softmax(2).transpose(0, 1),
+        *map(torch.tensor, (labels, frames, letters)),
+        reduction="none",
+    )
+    labels = np.where(np.arange(300) < letters[:, None], labels, -1)
+    is_frame = dtype(np.arange(1000) < frames[:, None])
+    loss = safelosses.CTCLoss(reduction="none")
+    values, gradient = value_and_gradient(loss, labels, x, is_frame, mode=mode)
+    assert_close(values, peer.detach().numpy(), tolerance)
+    assert_close(gradient, torch.autograd.grad(peer.sum(), logits)[0].numpy(), 10 * tolerance)
