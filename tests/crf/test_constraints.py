@@ -65,9 +65,12 @@ def output():
     ("scheme", "letters", "grammar"),
     [
         ("BIO", "BI", r"(O|Bx(Ix)*|By(Iy)*)*"),
+        ("IOB2", "BI", r"(O|Bx(Ix)*|By(Iy)*)*"),
         ("IOB1", "BI", r"(O|Ix(Ix|Bx)*|Iy(Iy|By)*)*"),
         ("BIOES", "BIES", r"(O|S.|Bx(Ix)*Ex|By(Iy)*Ey)*"),
+        ("IOBES", "BIES", r"(O|S.|Bx(Ix)*Ex|By(Iy)*Ey)*"),
         ("BILOU", "BILU", r"(O|U.|Bx(Ix)*Lx|By(Iy)*Ly)*"),
+        ("BMES", "BMES", r"(O|S.|Bx(Mx)*Ex|By(My)*Ey)*"),
     ],
 )
 def test_a_scheme_allows_just_the_sequences_of_its_grammar(scheme, letters, grammar):
@@ -77,6 +80,12 @@ def test_a_scheme_allows_just_the_sequences_of_its_grammar(scheme, letters, gram
         for path in itertools.product(range(len(names)), repeat=length):
             text = "".join(str(names[tag]) for tag in path).replace("-", "")
             assert allowed[(-1, *path), (*path, -1)].all() == bool(re.fullmatch(grammar, text))
+
+
+def test_word_segmentation_has_no_types_and_may_take_its_names_from_the_keys_of_a_dict():
+    allowed = sl.tagging_scheme({"B": 0, "M": 1, "E": 2, "S": 3}.keys(), "BMES")
+    within, between = [0, 1, 1, 0, 0], [1, 0, 0, 1, 1]
+    assert allowed.tolist() == [within, within, between, between, between]
 
 
 @pytest.mark.parametrize(
