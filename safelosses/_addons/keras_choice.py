@@ -8,7 +8,7 @@ from typing import Any, Dict, List, Optional
 
 import tensorflow as tf
 
-from safelosses._addons.old_keras import alias_keras, read_lr_and_decay
+from safelosses._addons.old_keras import alias_keras
 from safelosses._compat.addons import NEEDS_TF_KERAS
 from safelosses._compat.hosts import BROKEN_HOSTS, HOSTS, is_keras_3
 
@@ -63,7 +63,6 @@ def use_keras(major: int) -> None:
         raise RuntimeError(f"Keras 2 was asked for, but {why_no_keras_2()}. Run {INSTALL}.")
     if NEEDS_TF_KERAS and "keras" in HOSTS:
         _switch_to_tf_keras()
-    read_lr_and_decay(tf.keras)
 
 
 def _use_keras_3() -> None:

@@ -1,6 +1,5 @@
-"""The module paths and optimizer keywords that Keras 2 dropped, and that old programs use."""
+"""The module paths that Keras 2 dropped, and that old programs use."""
 
-import functools
 import importlib
 import importlib.abc
 import sys
@@ -87,41 +86,3 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         """An alias has no code of its own."""
-
-
-def read_lr_and_decay(keras: Any) -> None:
-    """From Keras 2.11, and in tf_keras, an optimizer drops `lr` and refuses `decay`.
-
-    This changes the classes themselves, so that it holds however a program imports them.
-    """
-    optimizers = keras.optimizers
-    legacy = getattr(optimizers, "legacy", optimizers)
-    if issubclass(legacy.Optimizer, optimizers.Optimizer):  # Before 2.11, all read both.
-        return
-    for name in dir(optimizers):
-        kind = getattr(optimizers, name)
-        if isinstance(kind, type) and optimizers.Optimizer in kind.__bases__:
-            _accept_old_keywords(kind, getattr(legacy, name, None))
-    if not hasattr(optimizers, "AdamW"):  # Keras 2.11 has it only here.
-        _accept_old_keywords(optimizers.experimental.AdamW, None)
-
-
-@functools.lru_cache(maxsize=None)  # Once for each class.
-def _accept_old_keywords(kind: Any, legacy: Optional[type]) -> None:
-    initialize = kind.__init__
-
-    def __new__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        is_old_call = kwargs.get("lr") is not None or "decay" in kwargs
-        if is_old_call and legacy is not None and cls is kind:
-            return legacy(*args, **kwargs)
-        return object.__new__(cls)
-
-    @functools.wraps(initialize)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        """For a subclass, and for a class with no legacy twin. Keras refuses their `decay`."""
-        if kwargs.get("lr") is not None:
-            kwargs["learning_rate"] = kwargs.pop("lr")
-        initialize(self, *args, **kwargs)
-
-    __new__.__wrapped__ = initialize  # type: ignore[attr-defined]  # For `inspect.signature`.
-    kind.__new__, kind.__init__ = staticmethod(__new__), __init__

@@ -11,6 +11,7 @@ from safelosses._addons.faces import LATEST, OLDEST, faces_of, latest
 from safelosses._addons.hosted import classes_for
 from safelosses._addons.keras_choice import use_keras
 from safelosses._addons.names import HOSTED, MODULES, PACKAGE, put
+from safelosses._addons.old_optimizers import KINDS, use_optimizers
 from safelosses._compat.hosts import HOSTS, find_registered, under_bare_name
 from safelosses._compat.runtime import release
 from safelosses._core.arguments import invalid
@@ -58,7 +59,9 @@ class PatchReport:
             _switch_to(self._earlier.version)
 
 
-def patch_addons(version: Optional[str] = None, *, keras: Optional[int] = None) -> PatchReport:
+def patch_addons(
+    version: Optional[str] = None, *, keras: Optional[int] = None, optimizers: Optional[str] = None
+) -> PatchReport:
     """Makes the losses of `tensorflow_addons` ours, whether or not it is installed.
 
     An Addons that imports has its losses, distances, CRF, F-scores and `CohenKappa` replaced,
@@ -68,15 +71,18 @@ def patch_addons(version: Optional[str] = None, *, keras: Optional[int] = None) 
     Args:
         version: the release whose signatures and formulas to keep, from "0.6" to "0.23". By
             default it is that of a patch already in place, or the installed one, or "0.23".
-        keras: 2 makes both `tf.keras` and `import keras` Keras 2, which the real Addons needs, and
-            has its optimizers read `lr` and `decay`. 3 keeps Keras 3. Call it before any use of
-            Keras; the choice outlasts `unpatch_addons`. By default, Keras is left as it is.
+        keras: 2 makes both `tf.keras` and `import keras` Keras 2, which the real Addons needs.
+            3 keeps Keras 3. Call it before any use of Keras; the choice outlasts `unpatch_addons`.
+            By default, Keras is left as it is.
+        optimizers: with `keras=2`, what plain names such as `Adam` mean: "legacy", the default,
+            for the classes of Keras 2.10 and earlier, or "new" for those of 2.11 and later. A
+            keyword or an overridden method of the other kind gets that kind.
 
     Returns:
         A report to print. In a `with` statement, it restores what was there before the call.
 
     Raises:
-        RuntimeError: if that Keras is not installed, or the other is already in use.
+        RuntimeError: if that Keras or kind is not installed, or the other Keras is already in use.
 
     Examples:
         >>> with safelosses.patch_addons():
@@ -87,11 +93,17 @@ def patch_addons(version: Optional[str] = None, *, keras: Optional[int] = None) 
     """
     version = None if version is None else _read_version(version)
     earlier = _current
+    if keras is not None and (type(keras) is not int or keras not in (2, 3)):
+        raise ValueError(invalid("keras", "2, 3 or None", repr(keras)))
+    if optimizers not in (*KINDS, None):
+        raise ValueError(invalid("optimizers", '"legacy", "new" or None', repr(optimizers)))
+    if optimizers is not None and keras != 2:
+        raise ValueError(invalid("keras", "2 to choose the kind of `optimizers`", repr(keras)))
     if keras is not None:
-        if type(keras) is not int or keras not in (2, 3):
-            raise ValueError(invalid("keras", "2, 3 or None", repr(keras)))
         use_keras(keras)
-        if keras == 2 and earlier is not None and earlier.problem is not None:
+    if keras == 2:
+        use_optimizers(optimizers)
+        if earlier is not None and earlier.problem is not None:
             version = version or earlier.version
             unpatch_addons()  # The real Addons may import now.
     return PatchReport(_switch_to(version), earlier)

@@ -11,14 +11,16 @@ from typing import List, Optional
 
 from safelosses._addons.keras_choice import default_keras, describe_choice
 from safelosses._addons.old_numpy import restore_aliases
+from safelosses._addons.old_optimizers import KINDS, describe_optimizers
 from safelosses._addons.patch import patch_addons
 
 USAGE = (
-    "python -m safelosses run [--keras {2,3}] [--addons-version VERSION] (script | -m module) "
-    "[argument ...]"
+    "python -m safelosses run [--keras {2,3}] [--optimizers {legacy,new}] "
+    "[--addons-version VERSION] (script | -m module) [argument ...]"
 )
 _VERSION_VARIABLE = "_SAFELOSSES_ADDONS_VERSION"
-_OPTIONS_WITH_A_VALUE = (["--addons-version"], ["--keras"])
+_OPTIMIZERS_VARIABLE = "_SAFELOSSES_OPTIMIZERS"
+_OPTIONS_WITH_A_VALUE = (["--addons-version"], ["--keras"], ["--optimizers"])
 
 
 def run(words: List[str]) -> None:
@@ -31,6 +33,9 @@ def run(words: List[str]) -> None:
     )
     parser.add_argument(
         "--keras", type=int, choices=(2, 3), help="by default 2, if it is installed"
+    )
+    parser.add_argument(
+        "--optimizers", choices=KINDS, help="on Keras 2: legacy by default, or new as from 2.11"
     )
     parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("program", help="the script or module; all that follows is its own")
@@ -48,13 +53,14 @@ def run(words: List[str]) -> None:
         )
     keras = options.keras or default_keras()
     try:
-        patch_addons(options.addons_version, keras=keras)
+        patch_addons(options.addons_version, keras=keras, optimizers=options.optimizers)
     except (ValueError, RuntimeError) as error:
         parser.error(str(error))
-    print(f"safelosses: {describe_choice(keras)}", file=sys.stderr)
+    kind = describe_optimizers(options.optimizers) if keras == 2 else ""
+    print(f"safelosses: {describe_choice(keras)} {kind}".rstrip(), file=sys.stderr)
 
     restore_aliases()
-    _pass_on_the_patch(options.addons_version)
+    _pass_on_the_patch(options.addons_version, options.optimizers)
     sys.argv = [options.program, *words[end:]]
     if options.m:
         runpy.run_module(options.program, run_name="__main__", alter_sys=True)
@@ -67,16 +73,19 @@ def run(words: List[str]) -> None:
         runpy.run_path(options.program, run_name="__main__")
 
 
-def _pass_on_the_patch(version: Optional[str]) -> None:
+def _pass_on_the_patch(version: Optional[str], optimizers: Optional[str]) -> None:
     """To workers that start a new interpreter. TensorFlow's variable tells them which Keras."""
     folder = os.path.join(os.path.dirname(os.path.abspath(__file__)), "for_children")
     os.environ[_VERSION_VARIABLE] = version or ""
+    os.environ[_OPTIMIZERS_VARIABLE] = optimizers or ""
     os.environ["_SAFELOSSES_ENVIRONMENT"] = sys.prefix
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
 
 
 def set_up_as_the_parent() -> None:
-    patch_addons(os.environ.get(_VERSION_VARIABLE) or None, keras=default_keras())
+    version, optimizers = (os.getenv(v) or None for v in (_VERSION_VARIABLE, _OPTIMIZERS_VARIABLE))
+    keras = default_keras()  # The program may have changed the variable for this worker.
+    patch_addons(version, keras=keras, optimizers=optimizers if keras == 2 else None)
 
 
 def _run_script(path: str) -> None:

@@ -81,6 +81,34 @@ def test_a_keras_that_is_not_there_is_refused():
         safelosses.patch_addons(keras=major)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not HAS_BOTH and not (2, 11) <= TF < (2, 16), reason="needs two kinds")
+def test_the_kind_of_optimizer_reaches_a_child_process(tmp_path):
+    (tmp_path / "a.py").write_text(
+        """if True:
+        import subprocess, sys, tensorflow as tf
+        print(tf.keras.optimizers.Adam is tf.keras.optimizers.experimental.Adam, flush=True)
+        if not sys.argv[1:]:
+            subprocess.run([sys.executable, __file__, "child"])
+        """
+    )
+    printed = python("-m", "safelosses", "run", "--optimizers", "new", tmp_path / "a.py")
+    assert printed.split() == ["True", "True"]
+
+
+@pytest.mark.skipif(TF >= (2, 11), reason="needs a Keras with one kind of optimizer")
+def test_a_kind_of_optimizer_that_is_not_there_is_refused():
+    with pytest.raises(RuntimeError, match=r"need TensorFlow 2\.11"):
+        safelosses.patch_addons(keras=2, optimizers="new")
+
+
+def test_a_bad_kind_of_optimizer_is_refused():
+    with pytest.raises(ValueError, match=r"`optimizers` must be .legacy., .new. or None, but got"):
+        safelosses.patch_addons(keras=2, optimizers="old")
+    with pytest.raises(ValueError, match="`keras` must be 2 to choose"):
+        safelosses.patch_addons(optimizers="new")
+
+
 @pytest.mark.parametrize("keras", ["2", 2.0, True, 4])
 def test_a_bad_choice_is_refused(keras):
     with pytest.raises(ValueError, match="`keras` must be 2, 3 or None, but got"):

@@ -29,8 +29,8 @@ def groups():
         yield "legacy", ("legacy_keras", "installed"), []
     elif importlib.util.find_spec("tf_keras"):
         yield "legacy", ("companions",), [pytest.mark.slow]
-    if importlib.util.find_spec("tf_keras") or (2, 11) <= TF < (2, 16):  # Those drop `lr`.
-        yield "run", ("keras_2",), []
+    if importlib.util.find_spec("tf_keras") or (2, 11) <= TF < (2, 16):  # Two kinds of optimizer.
+        yield "run", ("keras_2", "optimizer_kinds"), []
 
 
 def path_of(name):
@@ -153,6 +153,8 @@ def test_run_patches_the_workers_of_a_pool(tmp_path):
         ([], "required: program"),
         (["missing.py"], "there is no script 'missing.py'"),
         (["--keras", "1", "-m", "this"], "invalid choice"),
+        (["--optimizers", "old", "-m", "this"], "invalid choice"),
+        (["--keras=3", "--optimizers", "new", "-m", "this"], "`keras` must be 2 to choose"),
         (["Train.IPYNB"], "patch_addons(keras=2)` its first cell"),
         (["--addons-version", "9", "-m", "this"], "`version` must be a release of Addons"),
     ],

@@ -1,7 +1,6 @@
 """What a program gets from `python -m safelosses run`, which is what starts this file."""
 
 import importlib
-import inspect
 import multiprocessing
 import pickle
 import subprocess
@@ -19,15 +18,6 @@ from tests.support.running import assert_close
 
 keras = importlib.import_module("keras")
 on_tf_keras = pytest.mark.skipif(TF < (2, 16), reason="`keras` is Keras 2 itself before TF 2.16")
-
-
-def first_steps(optimizer):
-    """How far a weight moves in each of two steps, under a gradient of 1."""
-    weight, places = tf.Variable(0.0), [0.0]
-    for _ in range(2):
-        optimizer.apply_gradients([(tf.constant(1.0), weight)])
-        places.append(weight.numpy())
-    return -np.diff(places)
 
 
 def test_every_spelling_is_one_keras_2():
@@ -64,30 +54,6 @@ def test_what_keras_2_lacks_is_not_taken_from_keras_3():
         importlib.import_module("keras.ops")
 
 
-SPELLINGS = ["keras.optimizers", "tensorflow.keras.optimizers", "tensorflow.optimizers"]
-
-
-@pytest.mark.parametrize("path", SPELLINGS)
-def test_an_optimizer_reads_lr_and_decay(path):
-    package, _, name = path.rpartition(".")
-    optimizers = getattr(importlib.import_module(package), name)
-    assert_close(first_steps(optimizers.Adam(lr=0.5)), [0.5, 0.5], 1e-4)
-    assert_close(first_steps(optimizers.SGD(0.5, decay=1.0)), [0.5, 0.25])
-    assert type(optimizers.Adam(learning_rate=0.25)) is optimizers.Adam
-    assert "learning_rate" in inspect.signature(optimizers.Adam).parameters
-
-
-def test_a_class_with_no_legacy_twin_reads_lr_and_refuses_decay():
-    class Mine(tf.keras.optimizers.SGD):
-        pass
-
-    assert_close(first_steps(Mine(lr=0.5)), [0.5, 0.5])
-    adamw = tf.keras.optimizers.experimental.AdamW(lr=0.5, weight_decay=0.0)
-    assert_close(first_steps(adamw), [0.5, 0.5], 1e-4)
-    with pytest.raises(ValueError, match="decay"):
-        Mine(decay=0.1)
-
-
 def test_our_own_classes_serve_that_keras(tmp_path):
     dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", input_shape=(1,))
     model = keras.Sequential([dense])
@@ -109,7 +75,7 @@ def state():
     return (
         keras.Model is tf.keras.Model,
         keras.Model.__module__,
-        float(keras.optimizers.Adam(lr=0.5).learning_rate.numpy()),
+        keras.optimizers.Adam.__module__,
         tfa.losses.triplet_hard_loss.__module__,
         numpy_aliases(),
     )
