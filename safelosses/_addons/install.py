@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from typing import Dict, List
+from typing import Container, Dict, List, Tuple
 
 import tensorflow as tf
 
@@ -19,6 +19,7 @@ from safelosses._compat.addons import (
     NEEDS_TF_KERAS,
     missing_tf_keras,
     suitable_addons,
+    suitable_tensorboard,
     suits_typeguard,
 )
 
@@ -27,6 +28,12 @@ USAGE = "python -m safelosses install"
 _ADDONS = "tensorflow-addons"
 # Beside tf_keras only Addons' Python code can run, so this one wheel serves every machine.
 _ANY_WHEEL = ("--python-version=3.11", "--platform=manylinux2014_x86_64")
+# The patterns to replace in its metadata. RECORD holds the old hashes of the other two files.
+_EDITS = {
+    "WHEEL": (rb"(Tag: .*\n)+", b"Tag: py3-none-any\n"),
+    "METADATA": (rb"(Requires-Dist: typeguard).*", rb"\1"),
+    "RECORD": (rb"(\.dist-info/(?:WHEEL|METADATA)),\S*", rb"\1,,"),
+}
 _TRIAL = """
 from safelosses._addons.installed import find
 from safelosses._addons.keras_choice import use_keras
@@ -57,24 +64,30 @@ def _install() -> None:
     if importlib.util.find_spec("pip") is None:
         raise _Failure(f"`install` needs pip. Add it with `{sys.executable} -m ensurepip`.")
     before = _versions()
-    wanted = _wanted(before)
-    if not wanted:
+    wanted, tools = _wanted(before), _missing_tools(before)
+    if not (wanted or tools):
         print(f"Nothing to install: TensorFlow {tf.__version__} has its Keras 2 and its Addons.")
         return
     print(f"Beside TensorFlow {tf.__version__}, which stays as it is, installing in {sys.prefix}:")
     for name, versions in wanted.items():
         replaced = f", in place of {before[name]}" if name in before else ""
         print(f"  {name}{versions}{replaced}", flush=True)
+    for tool in tools:
+        print(f"  {tool}, and any missing package that it requires", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
         try:
             wheels = [_download(name, versions, folder) for name, versions in wanted.items()]
-            _try_out(wheels, os.path.join(folder, "trial"))
+            trial = _try_out(wheels, os.path.join(folder, "trial"))
+            if any(name in before for name in wanted):
+                _refuse_to_break(trial, wanted)
         except _Failure as failure:
             raise _Failure(f"{failure}\nNothing was changed.") from None
         try:
+            if tools:
+                _add(tools, before, folder)
             for wheel in wheels:
-                _pip("install", "--no-deps", "--force-reinstall", wheel)
+                _install_by_name(wheel)
         except BaseException:  # Ctrl-C too.
             _go_back_to(before)
             raise
@@ -101,36 +114,76 @@ def _wanted(present: Dict[str, str]) -> Dict[str, str]:
     return wanted
 
 
-def _download(name: str, versions: str, parent: str) -> str:
+def _missing_tools(present: Dict[str, str]) -> List[str]:
+    """TensorFlow once brought both. From Python 3.12, `distutils` comes only with setuptools."""
+    tools = {"setuptools": "", "tensorboard": suitable_tensorboard()}
+    return [name + versions for name, versions in tools.items() if name not in present]
+
+
+def _download(name: str, versions: str, parent: str) -> pathlib.Path:
     """One wheel alone, as those that tf_keras requires would clash with `tensorflow-cpu`."""
     folder, for_another_python = pathlib.Path(parent, name), name == _ADDONS and NEEDS_TF_KERAS
     options = ["--no-deps", "--only-binary=:all:", *(_ANY_WHEEL if for_another_python else ())]
     _pip("download", *options, f"--dest={folder}", name + versions)
     (wheel,) = folder.glob("*.whl")
-    return str(_for_any_python(wheel) if for_another_python else wheel)
+    return _for_any_python(wheel) if for_another_python else wheel
 
 
 def _for_any_python(wheel: pathlib.Path) -> pathlib.Path:
-    """A copy that pip takes, and that `pip check` accepts, on Python 3.12 and later too."""
-    copy = wheel.with_name("{}-{}-py3-none-any.whl".format(*wheel.name.split("-")))
+    """A copy that pip accepts on Python 3.12 and later too, and beside any typeguard."""
+    copy = wheel.parent / "any" / "{}-{}-py3-none-any.whl".format(*wheel.name.split("-"))
+    copy.parent.mkdir()
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(copy, "w") as target:
         for entry in source.infolist():
             content = source.read(entry)
-            if entry.filename.endswith(".dist-info/WHEEL"):
-                content = re.sub(rb"(Tag: .*\n)+", b"Tag: py3-none-any\n", content)
-            elif entry.filename.endswith(".dist-info/RECORD"):  # It holds that file's old hash.
-                content = re.sub(rb"(\.dist-info/WHEEL),\S*", rb"\1,,", content)
+            for name, (pattern, replacement) in _EDITS.items():
+                if entry.filename.endswith(f".dist-info/{name}"):
+                    content = re.sub(pattern, replacement, content)
             target.writestr(entry, content)
     return copy
 
 
-def _try_out(wheels: List[str], folder: str) -> None:
-    """Imports them from a folder of their own, before the environment is touched."""
+def _try_out(wheels: List[pathlib.Path], folder: str) -> Dict[str, str]:
+    """Imports them from a folder of their own. Returns the variable that makes Python see it."""
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder)
-    path = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
-    _python("They do not work here", "-c", _TRIAL, PYTHONPATH=path)
+    trial = {"PYTHONPATH": os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))}
+    if wheels:
+        _output_of(_python("-c", _TRIAL, **trial), "They do not work here")
+    return trial
+
+
+def _refuse_to_break(trial: Dict[str, str], ours: Container[str]) -> None:
+    """Raises if another package has a requirement that is met now, and is not in the trial."""
+    before, after = _unmet_requirements(), _unmet_requirements(**trial)
+    broken = [line for key, line in after.items() if key not in before and key[0] not in ours]
+    if broken:
+        raise _Failure(
+            "That would break another package, of which `pip check` would say:\n  {}\n"
+            "Use an environment without it, or go on with the stand-in.".format("\n  ".join(broken))
+        )
+
+
+def _unmet_requirements(**variables: str) -> Dict[Tuple[str, str], str]:
+    """The lines of `pip check`, by the package and what it requires."""
+    printed = _ask_pip("check", **variables).stdout
+    lines = re.finditer(r"^(\S+) \S+ (?:requires|has requirement) ([\w.-]+).*", printed, re.M)
+    return {(_normal(line[1]), _normal(line[2])): line[0] for line in lines}
+
+
+def _add(requirements: List[str], present: Dict[str, str], folder: str) -> None:
+    """With what they require. All that is installed keeps its version, NumPy and protobuf too."""
+    pins = pathlib.Path(folder, "pins.txt")
+    pins.write_text("".join(f"{name}==={version}\n" for name, version in present.items()))
+    _pip("install", "--only-binary=:all:", "--constraint", str(pins), *requirements)
+
+
+def _install_by_name(wheel: pathlib.Path) -> None:
+    """Given the path, pip would record that, and `pip freeze` would show it."""
+    name, version = wheel.name.split("-")[:2]
+    source = ["--no-index", "--find-links", str(wheel.parent)]
+    _pip("install", "--no-deps", "--force-reinstall", *source, f"{name}==={version}")
 
 
 def _go_back_to(before: Dict[str, str]) -> None:
@@ -148,22 +201,35 @@ def _go_back_to(before: Dict[str, str]) -> None:
 
 
 def _versions() -> Dict[str, str]:
-    packages = json.loads(_pip("list", "--format=json", "--disable-pip-version-check"))
-    return {each["name"].lower().replace("_", "-"): each["version"] for each in packages}
+    listing = _output_of(_ask_pip("list", "--format=json"), "`pip list` failed")
+    return {_normal(each["name"]): each["version"] for each in json.loads(listing)}
 
 
-def _pip(*words: str) -> str:
-    return _python(f"`pip {' '.join(words)}` failed", "-m", "pip", *words)
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _python(complaint: str, *words: str, **variables: str) -> str:
-    finished = subprocess.run(
+def _pip(*words: str) -> None:
+    _output_of(_python("-m", "pip", *words), f"`pip {' '.join(words)}` failed")
+
+
+def _ask_pip(*words: str, **variables: str) -> subprocess.CompletedProcess:
+    """Without the user's settings, such as `quiet`, which would change the answer."""
+    options = ["--isolated", "--disable-pip-version-check"]
+    return _python("-m", "pip", *options, *words, PIP_CONFIG_FILE=os.devnull, **variables)
+
+
+def _python(*words: str, **variables: str) -> subprocess.CompletedProcess:
+    return subprocess.run(
         [sys.executable, *words],
         env={**os.environ, **variables},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         errors="replace",
     )
+
+
+def _output_of(finished: subprocess.CompletedProcess, complaint: str) -> str:
     if finished.returncode:
         raise _Failure(f"{complaint}:\n{finished.stderr.strip()}")
     return finished.stdout

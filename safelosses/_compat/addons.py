@@ -53,8 +53,18 @@ def missing_tf_keras() -> Optional[str]:
 
 
 def suits_typeguard(version: Optional[str]) -> bool:
-    """Addons' annotations fail the stricter checks of typeguard 3."""
-    return version is not None and (2, 7) <= release(version) < (3, 0)
+    """Addons' annotations fail the checks of typeguard 3. Where we import it, it gets none."""
+    return version is not None and (NEEDS_TF_KERAS or (2, 7) <= release(version) < (3, 0))
+
+
+def is_typeguard_2(typeguard: Any) -> bool:
+    """The module has no version, but typeguard 3 added this class."""
+    return not hasattr(typeguard, "TypeCheckError")
+
+
+def suitable_tensorboard() -> str:
+    """Its versions, as pip spells them. TensorFlow required it up to 2.20."""
+    return f"<{TF_RELEASE[0]}.{TF_RELEASE[1] + 1}"
 
 
 def optimizers_to_extend(keras: Any) -> Tuple[Optional[int], Any]:
