@@ -250,3 +250,9 @@ def test_a_file_within_the_limit_on_depth_is_read(check):
 )
 def test_giou_and_focal_differ(check, name):
     assert check({"a.py": f"tfa.losses.{name}"}) == (0, [f"a.py:1: differs: tfa.losses.{name}"])
+
+
+def test_focal_differs_only_for_its_logits_and_the_report_says_what_it_looks_at(check):
+    check({"a.py": "tfa.losses.SigmoidFocalCrossEntropy"})
+    assert "Entropy. Behind a softmax or sigmoid output, it uses the logits.\n" in check.printed
+    assert "This looks at names alone" in check.printed

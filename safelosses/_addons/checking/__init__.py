@@ -54,6 +54,7 @@ def check(words: List[str]) -> int:
         print(f"{place}: {verdict.status}:", ". ".join(filter(None, [verdict.name, verdict.note])))
         found[verdict.status].add(verdict.name or place)
     print(describe_choice(default_keras()), _describe_addons(problem, report.version), sep="\n")
+    print("This looks at names alone, and not at their arguments or the rest of the program.")
     print(f"Files: {len(findings)}", *(f"{s}: {len(found[s])}" for s in STATUSES), sep=", ")
     return 2 if found[UNKNOWN] or found[NOT_READ] else 1 if found[MISSING] else 0
 

@@ -23,9 +23,9 @@ _DIFFERENCES = {
     **dict.fromkeys(["CohenKappa", "F1Score", "FBetaScore"], _IDS),
     **dict.fromkeys(["AdamW", "SGDW"], _DECAY),
     **dict.fromkeys(["NpairsLoss", "NpairsMultilabelLoss", "SequenceLoss"], _LOGITS),
-    **dict.fromkeys(["SparsemaxLoss", "sigmoid_focal_crossentropy"], _LOGITS),
+    **dict.fromkeys(["SigmoidFocalCrossEntropy", "sigmoid_focal_crossentropy"], _LOGITS),
+    "SparsemaxLoss": _LOGITS,
     **dict.fromkeys(["GIoULoss", "giou_loss"], _CORNERS),
-    "SigmoidFocalCrossEntropy": f"By default `fit` optimises the mean, and not the sum. {_LOGITS}",
 }
 
 # Addons has no Python version of these.
