@@ -178,7 +178,8 @@ def _public_modules() -> List[Any]:
         for name, module in list(sys.modules.items())
         if name.endswith(".optimizers") and name.startswith(("keras.", "tensorflow.", "tf_keras."))
     ]
-    return [*imported, tf.optimizers]  # That one is lazy, and keeps a copy of the names.
+    # `tf.optimizers` is lazy, and copies the names. Inner modules and those of TF 1 stay legacy.
+    return [module for module in (*imported, tf.optimizers) if "experimental" in vars(module)]
 
 
 def _complain_of_state(optimizer: Any, kind: str) -> str:

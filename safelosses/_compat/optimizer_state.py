@@ -96,7 +96,7 @@ def _save_legacy_state(keras: Any) -> None:
             by_keras(thing, weights_store, *args, **kwargs)
             return
         group = weights_store.make(kwargs["inner_path"] + _SUFFIX[LEGACY])
-        for index, value in enumerate(thing.get_weights()):
+        for index, value in enumerate(thing.get_weights() or [0]):  # The first counts the steps.
             group[str(index)] = value
 
 
@@ -106,7 +106,7 @@ def _load_legacy_state(keras: Any, complaint: Complaint) -> None:
     @_around(keras.Model, "compile_from_config")
     def compile_and_build(compile_from_config: Any, model: Any, config: Any) -> None:
         compile_from_config(model, config)
-        if model.built and kind_of(keras, type(model.optimizer)) == LEGACY:
+        if model.built and kind_of(keras, type(getattr(model, "optimizer", None))) == LEGACY:
             build_legacy(model.optimizer, model.trainable_variables)
 
     @_around(inner_module(keras, "saving.saving_lib"), "_load_state")
@@ -129,7 +129,7 @@ def _restore(optimizer: Any, values: List[Any]) -> None:
     shapes = [tuple(variable.shape) for variable in optimizer.weights]
     if shapes == [value.shape for value in values]:
         optimizer.set_weights(values)
-    else:
+    elif not values or values[0]:  # One that was saved before its first step had no state.
         _warn(optimizer, f"its {len(shapes)} variables do not match the {len(values)} in the file")
 
 

@@ -1,6 +1,7 @@
 """The kind of optimizer that a program gets from `python -m safelosses run`, which starts this."""
 
 import abc
+import copy
 import importlib
 import inspect
 import json
@@ -88,8 +89,10 @@ def test_an_old_subclass_has_its_own_update_whatever_the_choice(folder, kind):
 def test_every_spelling_has_the_chosen_kind_and_reads_old_keywords(package, kind):
     choose(kind)
     spelt = tf.optimizers if package == "tf" else importlib.import_module(f"{package}.optimizers")
-    if package == "keras" and TF < (2, 13):
-        pytest.skip("this is an inner module before Keras 2.13, and always has the legacy kind")
+    assert tf.compat.v1.keras.optimizers.Adam is optimizers.legacy.Adam
+    if package == "keras" and TF < (2, 13):  # An inner module, which Keras left as it was.
+        assert spelt.Adam is optimizers.legacy.Adam
+        return
     assert type(spelt.Adam(0.25)) is spelt.Adam is CLASSES[kind or "legacy"].Adam
     assert type(spelt.get("SGD")) is CLASSES[kind or "legacy"].SGD
     assert "learning_rate" in inspect.signature(spelt.Adam).parameters
@@ -311,6 +314,19 @@ def test_the_newer_formats_keep_the_state_of_the_legacy_kind(tmp_path, wrapped):
         assert_close(trained(restored(tmp_path / "model.weights.h5", make())), expected)
     with pytest.raises(ValueError, match="--optimizers legacy`"):
         restored(tmp_path / "model.weights.h5", optimizers.experimental.Adam())
+
+
+@pytest.mark.skipif(TF < (2, 12), reason="copies a model in another way")
+@pytest.mark.parametrize(("steps", "scaled"), [(0, False), (2, False), (2, True)])
+def test_a_copy_of_a_model_goes_on_as_the_original(steps, scaled):
+    adam = optimizers.Adam(0.1)
+    model = new_model(tf.keras.mixed_precision.LossScaleOptimizer(adam) if scaled else adam)
+    trained(model, steps)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The state of the optimizer")
+        twin = copy.deepcopy(model)
+    twin.run_eagerly = True
+    assert_close(trained(twin), trained(model))
 
 
 @reads_2_15
