@@ -5,12 +5,10 @@ Unlike a loss, one layer object can belong to only one host.
 
 import functools
 import importlib
-import inspect
 from typing import Any, Callable, ClassVar, List, Optional, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.fitting import builds_static_graphs
 from safelosses._compat.hosts import (
     HOSTS,
     PACKAGE,
@@ -19,9 +17,7 @@ from safelosses._compat.hosts import (
     is_standalone,
     register_with,
 )
-from safelosses._compat.loss import keras_mask
 from safelosses._compat.ops import without_autograph
-from safelosses._compat.reading.lost_masks import lost_before_layer, lost_in_static_graph
 from safelosses._compat.runtime import TF_RELEASE
 
 _Base: Any = object  # The host's `Layer` comes next in each object's method order.
@@ -31,7 +27,6 @@ class HostLayer(_Base):
     """Constructing a subclass gives a `Layer` of `tf.keras`, or of the package given as `keras`."""
 
     _host_name: ClassVar[str] = ""
-    _takes_mask: ClassVar[bool] = False
 
     def __new__(cls: Any, *args: Any, keras: Any = None, **kwargs: Any) -> Any:
         if not cls._host_name:
@@ -62,16 +57,7 @@ class HostLayer(_Base):
                     f"This {type(self).__name__} is a layer of {self._host_name}, but its input "
                     f"comes from {name}. Construct it with `keras={name}`."
                 )
-        if not args and self._takes_mask and not builds_static_graphs(self._keras):
-            mask = keras_mask(inputs) if kwargs.get("mask") is None else kwargs["mask"]
-            # Here and not in `call`, which a SavedModel traces apart from the model's inputs.
-            lost = lost_before_layer(self, inputs, mask)
-            kwargs = kwargs if lost is None else {**kwargs, "mask": lost}
         return super().__call__(inputs, *args, **kwargs)
-
-    def _mask_in_static_graph(self, inputs: Any, mask: Any) -> Any:
-        """For `call`: `mask`, or the one that was lost. As an argument, it could not be saved."""
-        return lost_in_static_graph(inputs) if mask is None else mask
 
     def __repr__(self) -> str:
         # Another host's `Sequential` refuses the layer, and quotes this.
@@ -96,6 +82,13 @@ def checkpoint_as(layer: Any, name: str, part: Any) -> None:
         layer._track_trackable(part, name, overwrite=True)
 
 
+def with_mask(tensor: tf.Tensor, mask: Any) -> tf.Tensor:
+    """A copy that carries this Keras mask."""
+    tensor = tf.identity(tensor)
+    tensor._keras_mask = mask
+    return tensor
+
+
 def _name_of(keras: Any) -> str:
     for name, host in HOSTS.items():
         if getattr(keras, "Model", None) is host.Model:
@@ -106,7 +99,6 @@ def _name_of(keras: Any) -> str:
 @functools.lru_cache(maxsize=None)
 def _for_host(cls: Any, name: str) -> Any:
     members = {"_host_name": name, "__module__": cls.__module__, "__doc__": cls.__doc__}
-    members["_takes_mask"] = "mask" in inspect.signature(cls.call).parameters
     return type(cls.__name__, (cls, HOSTS[name].layers.Layer), members)
 
 

@@ -7,10 +7,15 @@ from typing import Any, Dict, Iterable, List, Optional, Tuple
 import numpy as np
 import tensorflow as tf
 
+from safelosses._compat.fitting import builds_static_graphs
 from safelosses._compat.layer import HostLayer, checkpoint_as, register_layer
+from safelosses._compat.loss import keras_mask
 from safelosses._compat.ops import without_autograph
+from safelosses._compat.reading.lost_masks import lost_before_layer, lost_in_static_graph
+from safelosses._compat.reading.mask_ways import Way
 from safelosses._core import arguments, checks
 from safelosses._core import config as configs
+from safelosses._core.masks import restored
 from safelosses._core.targets import zero_unless
 from safelosses._core.tensors import as_prediction
 from safelosses._crf.chain import bar, first_and_last, pack, read_mask
@@ -36,6 +41,27 @@ class CRFBase(HostLayer):
         self.use_kernel = arguments.flag("use_kernel", use_kernel)
         self.supports_masking = True
         self._add_weights_before_build()
+
+    @property
+    def _restores_masks(self) -> bool:
+        return True
+
+    @without_autograph
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        # Here and not in `call`, which a SavedModel traces apart from the model's inputs.
+        if not args and self._restores_masks and not builds_static_graphs(self._keras):
+            mask = keras_mask(inputs) if kwargs.get("mask") is None else kwargs["mask"]
+            lost = lost_before_layer(self, inputs, mask)
+            found = restored(lost, inputs, mask, Way.DROPPED)
+            kwargs = kwargs if found is mask else {**kwargs, "mask": found}
+        return super().__call__(inputs, *args, **kwargs)
+
+    @without_autograph
+    def _mask_in_static_graph(self, inputs: Any, mask: Any) -> Any:
+        """For `call`: `mask`, or the one that was lost. As an argument, it could not be saved."""
+        if mask is not None or not self._restores_masks:
+            return mask
+        return restored(lost_in_static_graph(inputs), inputs, None, Way.DROPPED)
 
     def _add_weights_before_build(self) -> None:
         """For the patch's layer, as Addons' had some of its weights from the start."""

@@ -5,11 +5,11 @@ from typing import Any, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.ops import where
-from safelosses._compat.reading.lost_masks import lost_before_loss, with_its_padding
+from safelosses._compat.reading.lost_masks import lost_before_loss
 from safelosses._core import checks
 from safelosses._core.arguments import optional_id
 from safelosses._core.base import SafeLoss, Weights
-from safelosses._core.masks import Masking, marks_padding, no_padding_counts
+from safelosses._core.masks import Masking, marks_padding, no_padding_counts, verdict
 from safelosses._core.public import public
 from safelosses._core.settings import Setting
 from safelosses._core.terms import Terms, broadcast_weights, weighted_terms
@@ -97,13 +97,12 @@ class CRFLoss(SafeLoss):
         return crf_terms(y_true, y_pred, weights, ignore_class)
 
     def _mask(self, mask: Any, y_true: Any, y_pred: Any, weights: Weights) -> Masking:
-        """The layer takes a lost mask by itself, unless the model's code is out of sight."""
-        mask = with_its_padding(mask, y_pred)
-        lost = lost_before_loss(y_pred) if mask is None else None
-        if lost is None or lost.certain or marks_padding(self, weights):
+        """The layer restores a lost mask where it can. This checks that none is left."""
+        is_marked = mask is not None or marks_padding(self, weights)
+        lost = None if is_marked else lost_before_loss(y_pred)
+        if lost is None:
             return mask, True
         chain = unpack(tf.cast(y_pred, tf.float32), "y_pred")
-        counts = tf.cast(chain.live, tf.float32)
-        if weights is not None:
-            counts *= broadcast_weights(weights, counts)
-        return None, no_padding_counts(self, lost, chain.scores, counts)
+        evident = verdict(lost, chain.scores, y_true, restores=None).evident
+        evident &= tf.reduce_all(chain.live)  # Else the layer got a mask.
+        return None, no_padding_counts(self, lost, evident, weights, ignores=True)

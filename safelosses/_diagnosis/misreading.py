@@ -12,7 +12,7 @@ from safelosses._diagnosis import feeding, models
 from safelosses._diagnosis.feeding import Objective, expected_by, settings_of
 from safelosses._diagnosis.own_step import OwnStepRun
 from safelosses._diagnosis.report import Finding, Gap, Results, quote
-from safelosses._diagnosis.runs import Call, Run
+from safelosses._diagnosis.runs import Run, has_step_targets
 
 _ROUNDING = 1e-2  # Enough for bfloat16.
 _COLLAPSED = 1e-3  # As a share of the margin.
@@ -226,15 +226,17 @@ def check_masks(run: Run) -> Results:
     """Finds the layer that drops a mask, so that a loss over steps takes padding for data."""
     for objective, output in run.predictions():
         expected = expected_by(objective.loss)
-        has_mask = mask_of(run.keras, run.forward.output_for(objective)) is not None
-        if output.ndim != 3 or expected == "tuples" or has_mask:
+        has_steps = output.ndim == 3 and expected != "tuples"
+        lost = run.lost_mask(objective, even_if_meant=True) if has_steps else None
+        if lost is None:
             continue
         if expected == "tags":
-            _, counted, _ = _read_chain(run, objective)
+            steps, counted, _ = _read_chain(run, objective)
         else:
-            counted = _counted_steps(objective, output.shape[:2])
-        mask, place = _last_mask(run, counted.shape)
-        padding = counted & ~mask
+            steps, counted = output, _counted_steps(objective, output.shape[:2])
+        mask = mask_of(run.keras, run.forward.output_for(objective))
+        evident, mask = run.values([run.verdict_on(lost, objective, steps).evident, mask])
+        padding = counted & evident & (mask if np.shape(mask) == counted.shape else True)
         if not padding.any():
             continue
         # The loss may leave the padding out by itself.
@@ -242,32 +244,11 @@ def check_masks(run: Run) -> Results:
         if gradient is None or gradient[padding].any():
             yield Finding(
                 "dropped-mask",
-                f"{place} drops the mask, so {objective} takes {padding.sum()} steps of padding "
-                "for data.",
-                "Say which steps are padding: to a CRF as `mask=`, and to a loss as "
-                "`ignore_class` or with a `sample_weight` of 0.",
+                f"{lost.culprit[0].upper()}{lost.culprit[1:]} drops the mask, so {objective} takes "
+                f"{padding.sum()} steps of padding for data.",
+                "Say which steps are padding: to a CRF as `mask=`, and to a loss with a "
+                "`sample_weight` of 0, or as `ignore_class` if each step has a target.",
             )
-
-
-def _last_mask(run: Run, shape: Tuple[int, ...]) -> Tuple[np.ndarray, str]:
-    """The last mask of this shape that a layer gave, and what dropped it. Else all is True."""
-
-    def masks(call: Call) -> List[Optional[tf.Tensor]]:
-        return [mask_of(run.keras, tensor) for tensor in call.outputs]
-
-    calls = [call for call in run.forward.calls if not isinstance(call.layer, run.keras.Model)]
-    made = [(c, t, mask) for c in calls for t, mask in zip(c.outputs, masks(c)) if mask is not None]
-    values = run.values([mask for *_, mask in made])
-    for (maker, tensor, _), mask in reversed(list(zip(made, values))):
-        users = [call for call in calls if any(each is tensor for each in call.inputs)]
-        # A layer that sums up the steps, as an encoder does, has used the mask and not dropped it.
-        carriers = [call for call in users if any(len(t.shape) > 2 for t in call.outputs)]
-        if mask.shape == shape and (carriers or not users):
-            droppers = [call.layer for call in carriers if all(x is None for x in masks(call))]
-            inner = {id(layer) for dropper in droppers for layer in models.layers_of(dropper)}
-            places = (f"The layer '{layer.name}'" for layer in droppers if id(layer) not in inner)
-            return mask.astype(bool), next(places, f"An op after the layer '{maker.layer.name}'")
-    return np.ones(shape, bool), ""
 
 
 def _counted_steps(objective: Objective, shape: Tuple[int, ...]) -> np.ndarray:
@@ -276,7 +257,7 @@ def _counted_steps(objective: Objective, shape: Tuple[int, ...]) -> np.ndarray:
     if weights is not None and weights.size in (counted.size, len(counted)):
         counted &= weights.reshape(len(counted), -1) != 0
     ignored = settings_of(objective.loss).get("ignore_class")
-    if ignored is not None and objective.targets.shape[:2] == shape:
+    if ignored is not None and objective.targets.shape[:2] == shape and has_step_targets(objective):
         counted &= ~np.all(objective.targets.reshape(*shape, -1) == ignored, 2)
     return counted
 

@@ -11,13 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.fitting import MODELS_CONFORM_INPUTS, mask_of
-from safelosses._compat.reading.lost_masks import lost_by_model
+from safelosses._compat.reading.lost_masks import LostMask, lost_by_model
+from safelosses._compat.reading.mask_ways import Way
+from safelosses._core.masks import Verdict, verdict
 from safelosses._diagnosis import models
 from safelosses._diagnosis.feeding import (
     Batch,
     Objective,
     expected_by,
     is_safe_loss,
+    names_of,
     read_objectives,
 )
 from safelosses._diagnosis.models import declared_inputs, layers_of, state_of, tensors_in
@@ -187,6 +190,21 @@ class Run:
         except Exception:
             return None
 
+    def lost_mask(self, objective: Objective, even_if_meant: bool = False) -> Optional[LostMask]:
+        """The mask that the objective's output lacks."""
+        output, (inputs, place) = self.forward.output_for(objective), self._source_of(objective)
+        has_mask = mask_of(self.keras, output) is not None
+        with self.recording():
+            return lost_by_model(self.model, inputs, output, place, has_mask, even_if_meant)
+
+    def verdict_on(
+        self, lost: LostMask, objective: Objective, steps: Any, restores: Optional[Way] = None
+    ) -> Verdict:
+        """What follows from it for `steps` [B, T, ...], given the objective's targets."""
+        targets = objective.targets if has_step_targets(objective) else None
+        with self.recording():
+            return verdict(lost, tf.convert_to_tensor(steps), targets, restores)
+
     def gradients_without(self, has: Callable[[Gradient], bool]) -> List[Gradient]:
         """One gradient for each variable, unless `has` is true of one of its gradients."""
         fine = {id(each.variable) for each in self.gradients if has(each)}
@@ -274,25 +292,27 @@ class Run:
             return outputs
 
         with contextlib.ExitStack() as stack:
-            for layer in layers_of(self.model):
+            for layer, call in models.calls_to_note(self.model):
                 attributes = vars(layer)  # Not `setattr`, which Keras watches.
                 if "call" in attributes:
                     stack.callback(attributes.update, call=attributes["call"])
                 else:
                     stack.callback(attributes.pop, "call")
-                attributes["call"] = handled(layer.call, functools.partial(note, layer))
+                attributes["call"] = handled(call, functools.partial(note, layer))
             yield
+
+    def _source_of(self, objective: Objective) -> Tuple[Any, Optional[int]]:
+        """The model's inputs, and the place of the objective's output among its outputs."""
+        return self._x, objective.place
 
     def _with_lost_mask(self, objective: Objective) -> Objective:
         """In `fit`, our losses find a mask that a layer such as `LSTM` lost. It acts as weights."""
         output, loss = self.forward.output_for(objective), objective.loss
         finds_it = is_safe_loss(loss) and expected_by(loss) not in ("embeddings", "tuples", "tags")
-        if not finds_it or objective.place > 0 or mask_of(self.keras, output) is not None:
+        lost = self.lost_mask(objective) if finds_it else None
+        if lost is None or lost.way is not Way.KEPT:
             return objective
-        lost = lost_by_model(self.model, self._x, output)
-        if lost is None or lost.dropper is not None or not lost.certain:
-            return objective
-        (live,) = self.values([lost.on_steps_of(output)])
+        (live,) = self.values([self.verdict_on(lost, objective, output, Way.KEPT).restored])
         weights = 1.0 if objective.weights is None else objective.weights.T
         return objective._replace(weights=(live.T * weights).T)
 
@@ -380,8 +400,8 @@ class GraphRun(Run):
                 calls += [Call(layer, tensors_in(node.input_tensors), outputs)] if outputs else []
         return sorted(calls, key=lambda call: max(age[tensor.op] for tensor in call.outputs))
 
-    def _with_lost_mask(self, objective: Objective) -> Objective:
-        return objective  # Only Keras 3 loses a mask that other hosts pass on.
+    def _source_of(self, objective: Objective) -> Tuple[Any, Optional[int]]:
+        return self.model.inputs, objective.place
 
     def _source(self, array: np.ndarray) -> tf.Tensor:
         return tf.constant(array)
@@ -402,6 +422,11 @@ class GraphRun(Run):
             if not isinstance(backend.learning_phase(), int):
                 inputs, feeds = [*inputs, backend.learning_phase()], [*feeds, 1]
         return functools.partial(backend.function(inputs, fetches), feeds)
+
+
+def has_step_targets(objective: Objective) -> bool:
+    """The letters of a CTC label belong to no step."""
+    return not any(name.startswith("ctc") for name in names_of(objective.loss))
 
 
 def total(losses: Sequence[tf.Tensor]) -> tf.Tensor:

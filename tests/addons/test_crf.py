@@ -37,6 +37,11 @@ def test_the_layer_tags_in_a_model(host, drops_mask):
     table, *parameters = model.get_weights()
     samples = [1, 3]
     tags, _, lengths = model.predict(WORDS[samples], verbose=0)
+    if drops_mask and not host.keras_3:  # Addons got no mask there, and so took any padding.
+        _, best = crf_oracle.layer(parameters, table[WORDS], TAGS, LIVE | True)
+        assert_close(model.predict(WORDS, verbose=0)[0], best)
+        assert lengths.tolist() == [4, 4]
+        return
     _, best = crf_oracle.layer(parameters, table[WORDS], TAGS, LIVE)
     assert_close(tags, np.maximum(best[samples], 0))
     assert lengths.tolist() == [4, 3]
@@ -86,9 +91,9 @@ def weights_of(model):
     return model.base_model.get_weights() + model.crf_layer.get_weights()
 
 
-def oracle(table, *parameters, weights=1):
+def oracle(table, *parameters, weights=1, live=LIVE):
     """The logs, and the tags."""
-    losses, best = crf_oracle.layer(parameters, table[WORDS], TAGS, LIVE)
+    losses, best = crf_oracle.layer(parameters, table[WORDS], TAGS, live)
     crf_loss = np.mean(losses * weights)
     return {"crf_loss": crf_loss, "loss": crf_loss + DECAY * np.sum(table**2)}, best
 
@@ -97,9 +102,10 @@ def oracle(table, *parameters, weights=1):
 def test_the_wrapper_evaluates_the_whole_set_with_any_padding(host, drops_mask):
     model = wrapper(host, drops_mask=drops_mask, metrics=["accuracy"], weighted_metrics=["acc"])
     weights = np.float32([1, 2, 0.5, 0, 3])
-    expected, best = oracle(*weights_of(model), weights=weights)
-    by_step = weights[:, None] * LIVE
-    expected["accuracy"] = np.mean((best == TAGS)[LIVE])
+    live = LIVE | (drops_mask and not host.keras_3)  # On Keras 2, the mask that Addons got.
+    expected, best = oracle(*weights_of(model), weights=weights, live=live)
+    by_step = weights[:, None] * live
+    expected["accuracy"] = np.mean((best == TAGS)[live])
     expected["acc"] = np.sum((best == TAGS) * by_step) / by_step.sum()
     assert 0 < expected["accuracy"] != expected["acc"]
 
@@ -178,10 +184,16 @@ def test_the_wrapper_refuses_padding_whose_mask_a_subclass_drops(host):
         def call(self, words, training=None):
             return self.drop(self.embed(words))
 
-    model = wrap(Features(), 3)
-    assert model(tf.constant(WORDS[1:2])).shape == (1, 4)
+    model, words = wrap(Features(), 3), tf.constant(WORDS[:4])
+    assert model(words).shape == (4, 4)
+    model.compile("sgd")
+    assert model.test_step((words, tf.constant(np.arange(16).reshape(4, 4) % 3)))["loss"] > 0
+    batch = words, tf.constant(TAGS[:4])
+    if not host.keras_3:  # As Addons.
+        assert model.test_step(batch)["loss"] > 0
+        return
     with rejects("`base_model` must be a model that passes on its mask"):
-        model(tf.constant(WORDS))
+        model.test_step(batch)
 
 
 def test_a_programs_own_step_keeps_its_logs(host):

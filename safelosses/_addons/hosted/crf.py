@@ -1,15 +1,18 @@
 """`tfa.layers.CRF`, and `tfa.text.CRFModelWrapper`, which trains one."""
 
-from typing import Any, ClassVar, Dict, List, Tuple
+from typing import Any, ClassVar, Dict, List, Optional, Tuple
 
 import tensorflow as tf
 
 from safelosses._compat.addons import scaled_loss
-from safelosses._compat.layer import checkpoint_as
+from safelosses._compat.hosts import is_keras_3
+from safelosses._compat.layer import checkpoint_as, with_mask
 from safelosses._compat.loss import keras_mask, replica_count
 from safelosses._compat.ops import where, without_autograph
-from safelosses._compat.reading.lost_masks import blanks_masks, lost_by_model
+from safelosses._compat.reading.lost_masks import LostMask, lost_by_model
+from safelosses._compat.reading.mask_ways import Way
 from safelosses._core import arguments, checks
+from safelosses._core.masks import restored, verdict
 from safelosses._core.tensors import as_numbers
 from safelosses._crf.chain import LiveFirst, first_and_last, read_mask
 from safelosses._crf.functions import crf_decode, crf_log_likelihood
@@ -29,7 +32,10 @@ class CRF(CRFBase):
     `crf_log_likelihood` needs.
     """
 
-    _takes_mask = True
+    @property
+    def _restores_masks(self) -> bool:
+        """On Keras 2 it takes the mask that Addons got, so that a program steps as it did."""
+        return is_keras_3(self._keras)
 
     def _add_weights_before_build(self) -> None:
         self._add_chain_weights()
@@ -178,11 +184,34 @@ class CRFModelWrapper(_Model):
     ) -> Any:
         masking = {} if mask is None else {"mask": mask}
         features = self.base_model(inputs, training=training, **masking)
-        if keras_mask(features) is None or blanks_masks(self.base_model):
-            features = _with_lost_mask(self.base_model, inputs, features)
+        features = self._with_lost_mask(inputs, features)
         any_padding = not return_crf_internal or return_crf_internal == _FOR_OUR_STEP
         tags, potentials, lengths, transitions = self.crf_layer(features, any_padding=any_padding)
         return ((potentials, lengths, transitions), tags) if return_crf_internal else tags
+
+    def _lost_mask(self, inputs: Any, features: Any) -> Optional[LostMask]:
+        if not self.crf_layer._restores_masks:
+            return None
+        return lost_by_model(self.base_model, inputs, features, 0, keras_mask(features) is not None)
+
+    @without_autograph
+    def _with_lost_mask(self, inputs: Any, features: Any) -> Any:
+        """`features`, with the mask that a layer of `base_model` dropped, if that is certain."""
+        mask = keras_mask(features)
+        found = restored(self._lost_mask(inputs, features), features, mask, Way.DROPPED)
+        return features if found is mask else with_mask(features, found)
+
+    @without_autograph
+    def _without_padding(self, x: Any, y: Any, potentials: tf.Tensor) -> tf.Tensor:
+        """`potentials`, which came with no mask. It raises if the batch shows that one was lost."""
+        lost = self._lost_mask(x, potentials)
+        if lost is None:
+            return potentials
+        evident = verdict(lost, potentials, y, restores=None).evident
+        expected = "a model that passes on its mask, or a functional or `Sequential` one"
+        received = f"one in which {lost.culprit} drops it, so the CRF would train on padding"
+        valid = checks.asserted(~tf.reduce_any(evident), "base_model", expected, received)
+        return checks.nan_unless(valid, potentials)
 
     def unpack_training_data(self, data: Any) -> Tuple[Any, Any, Any]:
         """The inputs, the tags, and the weights [B] or None."""
@@ -227,7 +256,9 @@ class CRFModelWrapper(_Model):
             x, training=training, return_crf_internal=wanted
         )
         mask, gold = keras_mask(tags), y
-        if mask is not None:
+        if mask is None:
+            potentials = self._without_padding(x, y, potentials)
+        else:
             potentials, gold = _live_first(mask, potentials, y)
         crf_loss = self.compute_crf_loss(potentials, lengths, transitions, gold, sample_weight)
         loss = crf_loss + tf.cast(tf.reduce_sum(self.losses), crf_loss.dtype)
@@ -242,8 +273,7 @@ class CRFModelWrapper(_Model):
             sample_weight = column * tf.ones_like(tags, tf.float32)
             if any(tf.nest.flatten(getattr(self.compiled_metrics, "_weighted_metrics", None))):
                 # Beside a mask, Keras 2 would cast the weights to the type of the tags.
-                mask, tags = keras_mask(tags), tf.cast(tags, tf.float32)
-                tags._keras_mask = mask
+                tags = with_mask(tf.cast(tags, tf.float32), keras_mask(tags))
         if hasattr(self, "compute_metrics"):  # From TF 2.8.
             return self.compute_metrics(x, y, tags, sample_weight)
         self.compiled_metrics.update_state(y, tags, sample_weight)
@@ -295,23 +325,6 @@ class _RunningMeans:
     def reset(self) -> None:
         for mean in self._means.values():
             (getattr(mean, "reset_state", None) or mean.reset_states)()  # Renamed in TF 2.5.
-
-
-@without_autograph
-def _with_lost_mask(base_model: Any, inputs: Any, features: Any) -> Any:
-    """`features`, with the mask that a layer of `base_model` dropped, if one did."""
-    lost = lost_by_model(base_model, inputs, features) if tf.is_tensor(features) else None
-    if lost is None:
-        return features
-    live = lost.on_steps_of(features)
-    if lost.certain:
-        features = tf.identity(features)
-        features._keras_mask = live
-        return features
-    expected = "a model that passes on its mask, or a functional or `Sequential` one"
-    received = "a subclass that drops the mask, so the CRF would take padding for real steps"
-    valid = checks.asserted(tf.reduce_all(live), "base_model", expected, received)
-    return checks.nan_unless(valid, features)
 
 
 def _live_first(mask: tf.Tensor, potentials: tf.Tensor, y: Any) -> Tuple[tf.Tensor, tf.Tensor]:

@@ -20,6 +20,7 @@ METRICS = tuple(k.metrics.Metric for k in HOSTS.values() if hasattr(k.metrics, "
 _KERAS_3_MODELS = tuple(keras.Model for keras in HOSTS.values() if is_keras_3(keras))
 _STANDALONE_MODELS = tuple(keras.Model for keras in HOSTS.values() if is_standalone(keras))
 
+KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _STEPS = ("train_step", "test_step")
 _BUILDS = ("build", "_maybe_build")
 _METHODS = {"__call__", "call", "update_state", "compute_loss", "_symbolic_build", "fit"}
@@ -67,7 +68,7 @@ class Frame(NamedTuple):
     @property
     def is_keras_own(self) -> bool:
         """Whether Keras wrote it. Only then do we know what its variables mean."""
-        return self.module.partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+        return self.module.partition(".")[0] in KERAS_PACKAGES
 
 
 class KerasCall:
@@ -108,7 +109,7 @@ class KerasCall:
 
     @property
     def compiled_loss(self) -> Optional[Frame]:
-        """Where a host from TF 2.2 on calls the losses of `compile`, with all outputs `y_pred`."""
+        """Where a host from TF 2.2 on calls the losses of `compile`."""
         in_keras_2 = (
             f for f in self.frames if f.module in _KERAS_2_CONTAINERS and f.name == "__call__"
         )
@@ -133,7 +134,7 @@ class KerasCall:
 
     @property
     def step(self) -> Optional[Frame]:
-        """Keras' own `train_step` or `test_step`, which holds the model and its inputs `x`."""
+        """Keras' own `train_step` or `test_step`, whose one argument is the batch."""
         return self.keras_own(MODELS, *_STEPS)
 
     @property

@@ -1,242 +1,267 @@
-"""Finds a Keras mask that was lost on its way through a model, and makes it again.
+"""Finds a Keras mask that was lost on its way through a model, and says how sure that find is.
 
 Many layers drop a mask without a word: `Conv1D` and plain ops always, recurrent layers in Keras
-3.16, and `Add` beside attention from Keras 3.8. We walk the model's graph back to the layer that
-made the mask, and ask that layer again with the inputs of the running call.
+3.16, and `Add` beside attention from Keras 3.8. We walk the model's graph back to the layers that
+made masks, and make those again from the inputs of the running call. `_core/masks.py` decides what
+follows from them.
 """
 
-import functools
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.hosts import HOSTS, is_keras_3
+from safelosses._compat.reading import mask_ways as ways
 from safelosses._compat.reading.heads import before_casts
-from safelosses._compat.reading.keras_call import MODELS, KerasCall, keras_call
-from safelosses._compat.reading.layer_graphs import Place, Scope, graph_of, inner_layers, scope_of
-
-
-def _kinds(*names: str) -> Tuple[type, ...]:
-    return tuple(getattr(keras.layers, name) for keras in HOSTS.values() for name in names)
-
-
-_MASKING, _DOT = _kinds("Masking"), _kinds("Dot")
-_MERGES = tuple(add.__mro__[1] for add in _kinds("Add"))
-_STEP_BY_STEP = _kinds("RNN", "Bidirectional", "TimeDistributed")
-_SUMMARIES = _kinds("RepeatVector", "Flatten", "GlobalAveragePooling1D", "GlobalMaxPooling1D")
-_AS_BUILT = Scope(None, {})
-_OURS_AND_KERAS = ("keras", "tf_keras", "tensorflow", "safelosses")
-_OPERATIONS = tuple(keras.Operation for keras in HOSTS.values() if is_keras_3(keras))
-_CONCATENATE_3 = tuple(keras.layers.Concatenate for keras in HOSTS.values() if is_keras_3(keras))
+from safelosses._compat.reading.keras_call import LAYERS, METRICS, MODELS, KerasCall, keras_call
+from safelosses._compat.reading.layer_graphs import (
+    Place,
+    Scope,
+    graph_of,
+    inner_layers,
+    is_dense,
+    scope_of,
+)
+from safelosses._compat.reading.mask_ways import Way
 
 
 class LostMask(NamedTuple):
-    """A mask, as the layer that made it gave it."""
+    """The masks that were made on the ways to a tensor."""
 
-    mask: tf.Tensor
-    dropper: Optional[str]  # The name of a layer that never passed a mask on, if there was one.
-    certain: bool  # False if we had to guess the input of the layer that made it.
+    masks: List[tf.Tensor]  # Of one rank. They met, unless they are rivals.
+    way: Way  # The most certain of those ways.
+    dropper: Optional[str]  # The name of the layer that lost them, if that is known.
+    several_inputs: bool = False  # Then they may be those of a feature that real steps lack.
+    rivals: bool = False  # Whether any one of them alone may be the tensor's.
 
-    def on_steps_of(self, like: tf.Tensor) -> tf.Tensor:
-        """The mask on the leading axes of `like`. If those have other sizes, all steps are live."""
-        axes = self.mask.shape.ndims
-        have, want = tf.shape(self.mask), tf.shape(like)[:axes]
-        missing = tf.stack([tf.zeros_like(want), tf.maximum(want - have, 0)], 1)
-        padding = tf.slice(tf.pad(tf.cast(~self.mask, tf.int32), missing), [0] * axes, want)
-        live = tf.equal(padding * tf.cast(tf.reduce_all(tf.equal(have, want)), tf.int32), 0)
-        live.set_shape(like.shape[:axes])
-        return live
+    @property
+    def culprit(self) -> str:
+        return f"the layer {self.dropper!r}" if self.dropper else "a layer or an op of the model"
 
 
-def blanks_masks(model: Any) -> bool:
-    """Whether a mask that leaves `model` may have lost its padding.
+def lost_before_loss(y_pred: Any, has_mask: bool = False) -> Optional[LostMask]:
+    """The mask that `y_pred` lacks, if a model's step is computing its loss.
 
-    From Keras 3.4, a `Concatenate` of inputs with and without a mask calls every step real.
+    If it `has_mask`, that is one which a layer may have blanked.
     """
-    joins = (layer for layer in inner_layers(model) if isinstance(layer, _CONCATENATE_3))
-    calls = (node.input_tensors for layer in joins for node in layer._inbound_nodes)
-    return any(len({Place(x, _AS_BUILT).masked for x in inputs}) == 2 for inputs in calls)
-
-
-def with_its_padding(mask: Optional[tf.Tensor], y_pred: Any) -> Optional[tf.Tensor]:
-    """The mask of this output of a model, as it would be if no layer had blanked it."""
-    if not (_CONCATENATE_3 and isinstance(mask, tf.Tensor)):
-        return mask
-    lost = lost_before_loss(y_pred, masked=True)
-    if lost is None or not lost.certain or lost.mask.shape.ndims != mask.shape.ndims:
-        return mask
-    return tf.cast(mask, tf.bool) & lost.on_steps_of(y_pred)
-
-
-def lost_before_loss(y_pred: Any, masked: bool = False) -> Optional[LostMask]:
-    """The mask that this output of a model lacks, if Keras is computing the model's loss."""
-    has_steps = isinstance(y_pred, tf.Tensor) and (y_pred.shape.ndims or 0) > 2
-    step = _running_step(keras_call()) if has_steps else None
+    step = _running_step(keras_call(), y_pred) if _has_steps(y_pred) else None
     if step is None:
         return None
-    model, inputs, outputs, certain = step
-    wanted = before_casts(y_pred)
-    index = next((i for i, each in enumerate(outputs) if before_casts(each) is wanted), None)
+    model, inputs, position = step
+    return lost_by_model(model, inputs, y_pred, position, has_mask)
+
+
+def lost_by_model(
+    model: Any,
+    inputs: Any,
+    output: Any,
+    position: Optional[int] = 0,
+    has_mask: bool = False,
+    even_if_meant: bool = False,
+) -> Optional[LostMask]:
+    """The mask that `output` lacks, which `model` has just made of `inputs`.
+
+    `position` is its place among the outputs, or None if a user's code may have changed either.
+    With `even_if_meant`, a user's `compute_mask` that returns none counts as losing it.
+    """
+    if not (_has_steps(output) and _may_lose_masks(model, has_mask)):
+        return None
     graph = graph_of(model)
-    if index is None or (masked and not blanks_masks(model)):
-        return None
     if graph is None:
-        return _joined(_guess(model, tf.nest.flatten(inputs), None), y_pred)
+        return _guess(model, tf.nest.flatten(inputs), output.shape.ndims)
     scope = scope_of(graph, inputs)
-    if scope is None or len(graph.outputs) != len(outputs):
-        return None
-    lost = _joined(_walk_back(Place(graph.outputs[index], scope)), y_pred)
-    return lost and lost._replace(certain=lost.certain and certain)
-
-
-def lost_before_layer(layer: Any, inputs: Any, mask: Any) -> Optional[tf.Tensor]:
-    """The mask [B, T] that `inputs` lacks, if a functional model is running `layer` on them."""
-    frame = keras_call().keras_own(MODELS, "call")
-    graph = frame and graph_of(frame.owner)
-    if frame is None or graph is None or not isinstance(inputs, tf.Tensor):
-        return None
-    if mask is not None and not blanks_masks(graph):
-        return None
-    scope = scope_of(graph, frame.variables["inputs"])
     if scope is None:
         return None
-    found = [_certain_mask(place, inputs) for place in scope.inputs_of(layer)]
-    if all(each is None for each in found):
+    if position is None:
+        starts, way = graph.outputs, Way.GUESSED
+    else:
+        starts, way = graph.outputs[position : position + 1], Way.KEPT
+    return _walk_back([Place(x, scope) for x in starts], output, way, even_if_meant)
+
+
+def lost_before_layer(layer: Any, inputs: Any, mask: Any) -> Optional[LostMask]:
+    """The mask that `inputs` lacks, if a functional model is running `layer` on them and `mask`."""
+    frame = keras_call().keras_own(MODELS, "call") if _has_steps(inputs) else None
+    graph = frame and graph_of(frame.owner)
+    if frame is None or graph is None or not _may_lose_masks(graph, mask is not None):
         return None
-    if len(found) > 1:
-        raise ValueError(
-            f"The layer {layer.name!r} runs {len(found)} times in this model, and a layer before "
-            "it drops the mask. Call it with `mask=` each time."
-        )
-    return found[0] if mask is None else found[0] & tf.cast(mask, tf.bool)
+    scope = scope_of(graph, frame.argument(0))
+    places = [] if scope is None else scope.inputs_of(layer)
+    # With more, it was handed a mask, or we cannot tell which of its calls this is.
+    return _walk_back(places, inputs) if len(places) == 1 else None
 
 
-def lost_by_model(model: Any, inputs: Any, output: tf.Tensor) -> Optional[LostMask]:
-    """The mask that `output` lacks, which `model` has just made of `inputs`."""
-    graph = graph_of(model)
-    if graph is None:
-        return _joined(_guess(model, tf.nest.flatten(inputs), None), output)
-    scope = scope_of(graph, inputs)
-    return scope and _joined(_walk_back(Place(graph.outputs[0], scope)), output)
-
-
-def lost_in_static_graph(inputs: Any) -> Optional[tf.Tensor]:
+def lost_in_static_graph(inputs: Any) -> Optional[LostMask]:
     """The same where a model is run as it was built.
 
     That is with eager off, in standalone Keras, and in TF 2.0's `predict` before `compile`.
     """
-    if not (isinstance(inputs, tf.Tensor) and hasattr(inputs, "_keras_history")):
+    if not (_has_steps(inputs) and hasattr(inputs, "_keras_history")):
         return None
-    return _certain_mask(Place(inputs, _AS_BUILT), inputs)
+    return _walk_back([Place(inputs, Scope(None, {}, {}))], inputs)
 
 
-def _certain_mask(place: Place, inputs: tf.Tensor) -> Optional[tf.Tensor]:
-    lost = _joined(_walk_back(place), inputs)
-    return lost.on_steps_of(inputs) if lost is not None and lost.certain else None
+def scoring() -> bool:
+    """Whether a metric is being updated, so that nothing trains on what is computed."""
+    return any(keras_call().running(METRICS, "update_state"))
 
 
-def _running_step(call: KerasCall) -> Optional[Tuple[Any, Any, List[Any], bool]]:
-    """The model, its inputs and its outputs, and whether those inputs are known for sure."""
+def _has_steps(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and (value.shape.ndims or 0) > 2
+
+
+def _may_lose_masks(model: Any, has_mask: bool) -> bool:
+    layers = list(inner_layers(model))
+    has_maker = any(ways.makes_masks(layer) or ways.has_own_rule(layer) for layer in layers)
+    return has_maker and (not has_mask or any(map(ways.may_blank_masks, layers)))
+
+
+def _running_step(call: KerasCall, y_pred: tf.Tensor) -> Optional[Tuple[Any, Any, Optional[int]]]:
+    """The model, its inputs, and the place of `y_pred` among its outputs if those are certain."""
     loop = call.old_loop or (call.weighted and call.keras_own(MODELS, "compile"))
-    if loop and loop.name == "_model_loss":
-        seen = loop.variables
-        return seen["model"], seen["inputs"], seen.get("outs", []), True
-    if loop:
-        return loop.owner, loop.owner.inputs, loop.owner.outputs, True
+    if loop:  # These releases will not change, so their names are safe to read.
+        seen, is_eager = loop.variables, loop.name == "_model_loss"
+        model, inputs = loop.arguments[:2] if is_eager else (loop.owner, loop.owner.inputs)
+        position = _position(y_pred, [seen.get("outs") if is_eager else model.outputs])
+        return None if position is None else (model, inputs, position)
 
-    step, losses = call.step or call.any_step, call.compiled_loss
-    if step is None or losses is None:
+    step = call.any_step
+    if step is None or any(call.running(LAYERS, "call")):  # A layer's loss is on no output.
         return None
-    outputs = tf.nest.flatten(losses.variables["y_pred"])
-    if step.is_keras_own:
-        return step.owner, step.variables["x"], outputs, True
-    data = step.variables.get("data")  # A user's own step may have changed the inputs since.
-    return step.owner, data[0] if isinstance(data, tuple) else data, outputs, False
+    batch = step.argument(0)
+    has_targets = isinstance(batch, (tuple, list)) and len(batch) > 0
+    if isinstance(batch, dict) and graph_of(step.owner) is None:
+        return None  # Targets that lie among the inputs would pass for their own evidence.
+    # Keras' own step holds the outputs under some name. A user's may have changed the inputs.
+    position = _position(y_pred, list(step.variables.values())) if step.is_keras_own else None
+    by_user = any(not x.is_keras_own for x in (step, *call.running(MODELS, "compute_loss")))
+    if position is None and not by_user:
+        return None  # A loss of the user's own has changed the output.
+    return step.owner, batch[0] if has_targets else batch, position
 
 
-def _walk_back(start: Place) -> Iterator[LostMask]:
-    """The masks made on each way to `start` that keeps the axis of steps."""
-    pending: List[Tuple[Place, Optional[str]]] = [(start, None)]
-    seen: Dict[Tuple[int, int, bool], Place] = {}
+def _position(y_pred: tf.Tensor, structures: List[Any]) -> Optional[int]:
+    """The place of `y_pred` in the largest of these structures that holds it."""
+    wanted = before_casts(y_pred)
+    for parts in sorted(map(tf.nest.flatten, structures), key=len, reverse=True):
+        for position, part in enumerate(parts):
+            if before_casts(part) is wanted:
+                return position
+    return None
+
+
+def _walk_back(
+    starts: Sequence[Place], like: tf.Tensor, way: Way = Way.KEPT, even_if_meant: bool = False
+) -> Optional[LostMask]:
+    """The masks for `like` that were made on the ways to `starts`."""
+    found: Dict[Tuple[int, int], Optional[LostMask]] = {}
+    makers, best, has_unmasked_way = [], None, False
+    for place, way_here, dropper in _ends_of_ways(starts, way, even_if_meant):
+        key = id(place.symbol), id(place.scope)
+        if key not in found:
+            found[key] = _made_at(place) if len(place.shape) == like.shape.ndims else None
+        lost = found[key]
+        if lost is None:
+            has_unmasked_way = True
+            continue
+        makers.append(place)
+        lost = lost._replace(way=max(lost.way, way_here), dropper=lost.dropper or dropper)
+        best = lost if best is None or lost.way < best.way else best
+    if best is None:
+        return None
+    masks = [mask for lost in found.values() if lost is not None for mask in lost.masks]
+    # One input holds several if the masks are made of only a part of it.
+    parted = not all(source.is_input for maker in makers for source in maker.sources())
+    several = _count_inputs(starts) > 1 or (has_unmasked_way and parted)
+    return best._replace(masks=masks, several_inputs=several, rivals=False)
+
+
+def _ends_of_ways(
+    starts: Sequence[Place], way: Way, even_if_meant: bool
+) -> Iterator[Tuple[Place, Way, Optional[str]]]:
+    """Where each way back ends, how certain it is, and the first layer on it that lost a mask."""
+    pending: List[Tuple[Place, Way, Optional[str]]] = [(start, way, None) for start in starts]
+    seen = set()
     while pending:
-        place, dropper = pending.pop()
-        key = id(place.symbol), id(place.scope), dropper is None
-        if key in seen or len(place.shape) < 3:
+        place, way, dropper = pending.pop()
+        place = place.origin()
+        if (id(place.symbol), id(place.scope), way) in seen:
             continue
-        seen[key] = place
-        elsewhere = place.across_models()
-        if elsewhere is not None:
-            pending.append((elsewhere, dropper))
-            continue
-        layer, sources = place.layer, place.sources()
+        seen.add((id(place.symbol), id(place.scope), way))
+        has_steps = len(place.shape) > 2 and not place.is_input
+        sources = ways.followed(place) if has_steps and not _starts_a_mask(place) else []
+        if sources and ways.has_own_rule(place.layer) and not _hands_on_its_mask(place):
+            sources = sources if even_if_meant and place.mask is None else []
+        # A single step that is spread over all the others says nothing of theirs.
+        sources = [each for each in sources if each.shape[1:2] != [1] or place.shape[1] == 1]
         if not sources:
+            yield place, way, dropper
             continue
-        if _makes_mask(layer) or (place.masked and not any(each.masked for each in sources)):
-            values = [source.value() for source in sources]
-            mask = layer.compute_mask(values if len(values) > 1 else values[0], None)
-            if isinstance(mask, tf.Tensor):
-                yield LostMask(mask, dropper, True)
-        elif _decides_on_masks(layer):
-            continue
-        elif any(map(_makes_mask, inner_layers(layer))):
-            yield from _guess(layer, [source.value() for source in sources], layer.name)
-        else:
-            passes = place.masked or _passes_masks(layer)
-            dropper = dropper if passes else layer.name
-            pending += [(each, dropper) for each in (sources if _merges(layer) else sources[:1])]
+        here = ways.way_through(place)
+        loses = place.mask is None and any(each.mask is not None for each in sources)
+        dropper = place.layer.name if here or (loses and not way) else dropper
+        pending += [(each, max(way, here), dropper) for each in sources]
 
 
-def _guess(layer: Any, inputs: List[Any], dropper: Optional[str]) -> Iterator[LostMask]:
-    """For a layer or a model whose code we cannot see: the mask it likely made of its input."""
-    layers = list(inner_layers(layer))
-    makers = list(filter(_makes_mask, layers))
-    summarises = any(
-        isinstance(each, _SUMMARIES) or not getattr(each, "return_sequences", True)
-        for each in layers
+def _hands_on_its_mask(place: Place) -> bool:
+    return place.mask is not None and any(place.mask is each.mask for each in place.sources())
+
+
+def _starts_a_mask(place: Place) -> bool:
+    """Whether its layer, or one inside that, makes a mask of what it gets."""
+    layer, sources = place.layer, place.sources()
+    if ways.has_own_rule(layer) and all(each.mask is None for each in sources):
+        return place.mask is not None
+    return any(
+        ways.masks_data(maker, len(source.shape), len(place.shape))
+        for maker in (layer, *inner_layers(layer))
+        for source in sources
     )
-    if len(makers) != 1 or len(inputs) != 1 or summarises or _decides_on_masks(layer):
-        return
-    if isinstance(inputs[0], tf.Tensor) and inputs[0].dtype != tf.string:
-        droppers = (each.name for each in layers if not each.supports_masking)
-        yield LostMask(makers[0].compute_mask(inputs[0], None), next(droppers, dropper), False)
 
 
-def _joined(found: Iterator[LostMask], like: tf.Tensor) -> Optional[LostMask]:
-    """One mask for `like`, from those that could fit its leading axes."""
-    fitting = [
-        lost
-        for lost in found
-        if 1 < (lost.mask.shape.ndims or 0) < (like.shape.ndims or 0)
-        and lost.mask.shape[:1].is_compatible_with(like.shape[:1])
-    ]
-    fitting = [each for each in fitting if each.mask.shape.ndims == fitting[0].mask.shape.ndims]
-    if len(fitting) < 2:
-        return fitting[0] if fitting else None
-    mask = functools.reduce(tf.logical_and, (lost.on_steps_of(like) for lost in fitting))
-    # A mask that came through on one way is the output's, whatever happened on the others.
-    dropper = fitting[0].dropper if all(lost.dropper for lost in fitting) else None
-    return LostMask(mask, dropper, all(lost.certain for lost in fitting))
+def _made_at(place: Place) -> Optional[LostMask]:
+    """The mask that its layer made, if that can be had without running the model again."""
+    if place.is_input or not _starts_a_mask(place):
+        return None
+    layer, values = place.layer, [source.value() for source in place.sources()]
+    if not all(isinstance(value, tf.Tensor) for value in values):
+        return None
+    if ways.has_own_rule(layer):
+        mask = layer.compute_mask(values[0], None) if len(values) == 1 else None
+    elif ways.makes_masks(layer):
+        mask = ways.mask_made_by(layer, values[0])
+    else:
+        guess = _guess(layer, values, len(place.shape))
+        return guess and guess._replace(dropper=layer.name if place.mask is None else None)
+    fits = isinstance(mask, tf.Tensor) and 1 < (mask.shape.ndims or 0) == len(place.shape) - 1
+    return LostMask([tf.cast(mask, tf.bool)], Way.KEPT, None) if fits else None
 
 
-def _makes_mask(layer: Any) -> bool:
-    return isinstance(layer, _MASKING) or getattr(layer, "mask_zero", False) is True
+def _count_inputs(starts: Sequence[Place]) -> int:
+    """How many inputs of the model have an effect on these places."""
+    pending, seen, inputs = list(starts), set(), 0
+    while pending:
+        place = pending.pop().origin()
+        if (id(place.symbol), id(place.scope)) not in seen:
+            seen.add((id(place.symbol), id(place.scope)))
+            pending += place.sources()
+            inputs += place.is_input
+    return inputs
 
 
-def _passes_masks(layer: Any) -> bool:
-    """Whether Keras passes a mask through `layer`, or did so in an earlier release."""
-    return isinstance(layer, _STEP_BY_STEP) or getattr(layer, "supports_masking", False)
-
-
-def _decides_on_masks(layer: Any) -> bool:
-    """Whether a user wrote its `compute_mask`, so that a missing mask is meant."""
-    module = getattr(getattr(layer, "compute_mask", None), "__module__", "keras")
-    return module.partition(".")[0] not in _OURS_AND_KERAS
-
-
-def _merges(layer: Any) -> bool:
-    """Whether the steps of all its inputs are those of its output, as in a sum."""
-    is_op = hasattr(layer, "symbol") or hasattr(layer, "node_def")  # Keras 2 wraps ops in layers.
-    if is_op or (isinstance(layer, _OPERATIONS) and not hasattr(layer, "weights")):
-        op = getattr(layer, "symbol", None) or getattr(getattr(layer, "node_def", None), "op", "")
-        return any(word in (op or type(layer).__name__).lower() for word in ("add", "concat"))
-    return isinstance(layer, _MERGES) and not isinstance(layer, _DOT)
+def _guess(layer: Any, inputs: List[Any], rank: int) -> Optional[LostMask]:
+    """For a layer or a model whose code we cannot see: the masks it may have made of its inputs."""
+    layers = list(inner_layers(layer))
+    makers = list(filter(ways.makes_masks, layers))
+    # With one input, a summary is of the masked steps. With several, it may be an encoder's.
+    if ways.has_own_rule(layer) or (len(inputs) == 1 and ways.summarises(layer)):
+        return None
+    masks = []
+    for data in map(tf.convert_to_tensor, filter(is_dense, inputs)):
+        fitting = [maker for maker in makers if ways.masks_data(maker, data.shape.ndims, rank)]
+        if fitting and data.dtype != tf.string:
+            masks.append(ways.mask_made_by(fitting[0], data))
+    if not masks:
+        return None
+    dropper = next((each.name for each in layers if not each.supports_masking), None)
+    # With fewer makers than inputs, an input with no mask of its own could pass for one.
+    return LostMask(masks, Way.GUESSED, dropper, len(inputs) > 1, len(makers) >= len(masks))
