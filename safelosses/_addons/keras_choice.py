@@ -9,7 +9,7 @@ from typing import Any, Dict, List, Optional
 import tensorflow as tf
 
 from safelosses._addons.old_keras import alias_keras
-from safelosses._compat.addons import NEEDS_TF_KERAS
+from safelosses._compat.addons import KERAS_API, NEEDS_TF_KERAS
 from safelosses._compat.hosts import BROKEN_HOSTS, HOSTS, is_keras_3
 
 VARIABLE = "TF_USE_LEGACY_KERAS"
@@ -121,7 +121,9 @@ def _home_of(value: Any) -> Any:
 
 def _redirect_imports_below_tensorflow() -> None:
     """`import tensorflow.keras` follows a `__path__`, set from the variable when TF loaded."""
-    keras_3, keras_2 = (os.path.join(HOSTS[n].__path__[0], "api") for n in ("keras", "tf_keras"))
+    keras_3, keras_2 = (
+        os.path.join(HOSTS[name].__path__[0], KERAS_API) for name in ("keras", "tf_keras")
+    )
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "tensorflow":
             folders = vars(module).get("__path__")

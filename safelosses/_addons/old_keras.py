@@ -7,24 +7,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, List, Optional
 
-from safelosses._compat.addons import KERAS_SOURCE, NEEDED_BY_KERAS_3_LOSS
-
-# The modules that Keras 2.9 to 2.11 moved, and where their contents are now.
-_MOVED = {
-    "keras.layers.advanced_activations": "keras.layers",
-    "keras.layers.embeddings": "keras.layers",
-    "keras.layers.merge": "keras.layers",
-    "keras.layers.noise": "keras.layers",
-    "keras.layers.recurrent": "keras.layers",
-    "keras.layers.wrappers": "keras.layers",
-    "keras.optimizer_v2": "keras.optimizers.legacy",
-    "keras.optimizers.optimizer_v2": "keras.optimizers.legacy",
-}
-# The modules that they emptied in part, and where the rest is now.
-_THINNED = {
-    "keras.layers.normalization": "keras.layers",
-    "keras.utils.generic_utils": "keras.utils",
-}
+from safelosses._compat.addons import (
+    KERAS_SOURCE,
+    MOVED_MODULES,
+    NEEDED_BY_KERAS_3_LOSS,
+    THINNED_MODULES,
+)
 
 
 def alias_keras() -> None:
@@ -38,12 +26,12 @@ def alias_keras() -> None:
 
 def _sources_of(name: str) -> List[ModuleType]:
     """Keras 2.13 split each module in two: the public names, and all the rest below `src`."""
-    for old, new in _MOVED.items():
+    for old, new in MOVED_MODULES.items():
         if f"{name}.".startswith(f"{old}."):
             name = new + name[len(old) :]
     paths = [f"tf_{name}", f"tf_{KERAS_SOURCE}{name[len('keras') :]}"]
-    if name in _THINNED:
-        paths.append(f"tf_{_THINNED[name]}")
+    if name in THINNED_MODULES:
+        paths.append(f"tf_{THINNED_MODULES[name]}")
     sources = []
     for path in paths:
         try:

@@ -80,12 +80,12 @@ class _Switch:
         # The classes that must keep their kind, as something already relies on it.
         self._settled: Any = weakref.WeakSet(c for t in self._twins for c in t.__subclasses__())
 
-        own_classes = [
+        of_keras = [
             c
             for c in new.Optimizer.__subclasses__()
             if c.__module__.startswith(("keras.", "tf_keras."))
         ]
-        for cls in {*self._twins, *own_classes} - {self.plain_base}:
+        for cls in {*self._twins, *of_keras} - {self.plain_base}:
             self._watch_keywords(cls)
         for base in pairs["Optimizer"]:
             self._watch_methods(base)

@@ -13,10 +13,29 @@ NEEDS_TF_KERAS = TF_RELEASE >= (2, 16)
 
 # From 2.13, each Keras keeps its code below this, and has only the public names above it.
 KERAS_SOURCE = "keras.src"
+# The folder of each Keras from which `import tensorflow.keras` reads.
+KERAS_API = "api"
 # The package of Keras 2 that Addons imports, and that Keras 3 lacks.
 KERAS_ENGINE = f"{KERAS_SOURCE}.engine"
 # The constructor and the pickles of Keras 3's `Loss` import this by name.
 NEEDED_BY_KERAS_3_LOSS = f"{KERAS_SOURCE}.dtype_policies"
+
+# The modules that Keras 2.9 to 2.11 moved, and where their contents are now.
+MOVED_MODULES = {
+    "keras.layers.advanced_activations": "keras.layers",
+    "keras.layers.embeddings": "keras.layers",
+    "keras.layers.merge": "keras.layers",
+    "keras.layers.noise": "keras.layers",
+    "keras.layers.recurrent": "keras.layers",
+    "keras.layers.wrappers": "keras.layers",
+    "keras.optimizer_v2": "keras.optimizers.legacy",
+    "keras.optimizers.optimizer_v2": "keras.optimizers.legacy",
+}
+# The modules that they emptied in part, and where the rest is now.
+THINNED_MODULES = {
+    "keras.layers.normalization": "keras.layers",
+    "keras.utils.generic_utils": "keras.utils",
+}
 
 # The Addons whose ops were compiled for each TensorFlow. There was none for TensorFlow 1.
 _ADDONS_FOR: Dict[Tuple[int, ...], str] = {
