@@ -457,3 +457,36 @@ def test_the_verdict_compiles_under_xla(host):
     model = model_of(host, chain(embedding(host), dropper(host)))
     model.compile("sgd", safelosses.SequenceLoss(), jit_compile=True)
     assert np.isnan(model.evaluate(WORDS, TAGS, verbose=0))
+
+
+def test_a_random_lambda_is_not_run_again(host):
+    host.needs("compute_loss")
+
+    def drop_words(ids):
+        return ids * tf.cast(tf.random.uniform(tf.shape(ids)) < 0, ids.dtype)
+
+    def body(words):
+        x = embedding(host)(host.keras.layers.Lambda(drop_words)(words))
+        return dropper(host)(x) + x
+
+    assert_counts(host, model_of(host, body), EVERY)
+
+
+@pytest.mark.parametrize("crf", [False, pytest.param(True, marks=slow)])
+def test_a_loaded_model_keeps_its_way(host, crf, tmp_path):
+    """Keras 3 saves the masks that it passed as if the user had."""
+    host.needs(".keras files")
+    layers = host.keras.layers
+
+    def body(words):
+        x = embedding(host)(words)
+        x = layers.Add()([x, layers.MultiHeadAttention(1, 4)(x, x)]) if crf else x
+        return recurrent(host)(layers.Bidirectional(recurrent(host))(layers.Dense(4)(x)))
+
+    path = str(tmp_path / "tagger.keras")
+    model_of(host, body, last=safelosses.CRF(3, keras=host.keras) if crf else None).save(path)
+    model = host.keras.models.load_model(path)
+    if crf:
+        np.testing.assert_array_equal(output_of(host, model, WORDS)[:, :4, -1] > 0, REAL)
+    else:
+        assert_counts(host, model, REAL)

@@ -1,5 +1,6 @@
 """Reads the graph of a functional model, which every Keras keeps in nearly the same way."""
 
+import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 import numpy as np
@@ -108,7 +109,7 @@ class Place(NamedTuple):
             key = id(place.symbol), id(place.scope)
             if key in seen or place.is_input or place.scope.graph is None:
                 continue
-            if kind_of(place.layer) not in _REPEATABLE:
+            if not _is_repeatable(place.layer):
                 return False
             seen.add(key)
             pending += place.sources()
@@ -141,6 +142,14 @@ def kind_of(layer: Any) -> str:
     # Keras 2 wraps an op in a layer.
     op = getattr(layer, "symbol", None) or getattr(getattr(layer, "node_def", None), "op", None)
     return (op or type(layer).__name__).rpartition(".")[2].replace("_", "").lower()
+
+
+def _is_repeatable(layer: Any) -> bool:
+    """A `Lambda` that drops words at random, or only in training, would give another mask."""
+    code = getattr(getattr(layer, "function", None), "__code__", None)
+    names = code.co_names + code.co_varnames if code and kind_of(layer) == "lambda" else ()
+    varies = re.search("random|dropout|train", " ".join(names).lower())
+    return kind_of(layer) in _REPEATABLE and not varies
 
 
 def is_from_keras(code: Any) -> bool:
