@@ -1,6 +1,7 @@
 """Squared Euclidean distances from matrix products, without the usual cancellation."""
 
-from typing import Any, Optional, Tuple
+import functools
+from typing import Any, Callable, List, Optional, Tuple
 
 import tensorflow as tf
 
@@ -38,8 +39,15 @@ class Gram:
             with hidden_from_tapes():
                 # In graph mode, a custom gradient may reach variables only through its arguments.
                 factor = self._right_factor if keys is self._keys else _right_factor(centred[1])
-                result = self._product(anchors, keys, factor, own_columns)
-            return result, lambda upstream: _gradients(upstream, *centred)
+                result, cancelled = self._product(anchors, keys, factor, own_columns)
+
+            def gradients(upstream: tf.Tensor) -> Any:
+                summed = functools.partial(_gradients, upstream, *centred)
+                if cancelled is None:
+                    return summed()
+                return tf.cond(cancelled, lambda: summed(in_two_parts=True), summed)
+
+            return result, gradients
 
         return squared(anchors, keys)
 
@@ -47,7 +55,7 @@ class Gram:
         self, anchors: tf.Tensor, keys: tf.Tensor, own_columns: Optional[tf.Tensor]
     ) -> tf.Tensor:
         """`squared`, for where no gradient is wanted."""
-        return self._product(anchors, keys, self._right_factor, own_columns)
+        return self._product(anchors, keys, self._right_factor, own_columns)[0]
 
     def _product(
         self,
@@ -55,9 +63,10 @@ class Gram:
         keys: tf.Tensor,
         factor: tf.Tensor,
         own_columns: Optional[tf.Tensor],
-    ) -> tf.Tensor:
+    ) -> Tuple[tf.Tensor, Optional[tf.Tensor]]:
+        """[A, B], and for float32 whether it has cancelled."""
         if anchors.dtype == tf.float64:
-            return self._in_float64(anchors, keys)
+            return self._in_float64(anchors, keys), None
         centred = anchors - self._centre
         rough = tf.matmul(_left_factor(centred), factor)
         norms = tf.stop_gradient(_norms(centred)[:, 0])
@@ -65,7 +74,7 @@ class Gram:
             places = tf.stack([tf.range(tf.size(own_columns)), own_columns], 1)
             rough = tf.tensor_scatter_nd_update(rough, places, norms + 1)
         cancelled = tf.reduce_any(tf.reduce_min(rough, 1) <= _TOO_CANCELLED * norms)
-        return tf.cond(cancelled, lambda: self._in_float64(anchors, keys), lambda: rough)
+        return tf.cond(cancelled, lambda: self._in_float64(anchors, keys), lambda: rough), cancelled
 
     def _in_float64(self, anchors: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         dtype, centre = anchors.dtype, tf.cast(self._centre, tf.float64)
@@ -79,14 +88,17 @@ def _norms(points: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.square(points), 1, keepdims=True)
 
 
+def _two_parts(values: tf.Tensor) -> List[tf.Tensor]:
+    """They add up to `values`. A recent GPU keeps only 10 bits of each float32 in a product."""
+    bits = tf.bitcast(tf.stop_gradient(values), tf.int32)
+    leading = tf.stop_gradient(tf.bitcast(bits // 2**13 * 2**13, tf.float32))
+    return [leading, values - leading]
+
+
 def _norms_in_two_parts(points: tf.Tensor) -> tf.Tensor:
-    """[N, 2], which add up to |x|². A recent GPU keeps only 10 bits of each number in a product."""
+    """[N, 2], which add up to |x|². float64 is not rounded, so one part will do for that."""
     norms = _norms(points)
-    if norms.dtype == tf.float64:  # That type is not rounded, so one part will do.
-        return norms
-    bits = tf.bitcast(tf.stop_gradient(norms), tf.int32)
-    leading = tf.stop_gradient(tf.bitcast(bits // 2**16 * 2**16, tf.float32))
-    return tf.concat([leading, norms - leading], 1)
+    return norms if norms.dtype == tf.float64 else tf.concat(_two_parts(norms), 1)
 
 
 def _left_factor(points: tf.Tensor) -> tf.Tensor:
@@ -101,17 +113,22 @@ def _right_factor(points: tf.Tensor) -> tf.Tensor:
 
 
 def _gradients(
-    upstream: tf.Tensor, anchors: tf.Tensor, keys: tf.Tensor
+    upstream: tf.Tensor, anchors: tf.Tensor, keys: tf.Tensor, in_two_parts: bool = False
 ) -> Tuple[tf.Tensor, tf.Tensor]:
-    """For each point, the sum over its pairs of 2 upstream (itself - the other)."""
+    """For each point, the sum over its pairs of 2 upstream (itself - the other).
 
-    def with_ones(points: tf.Tensor) -> tf.Tensor:  # The product then sums `upstream` too.
-        return tf.pad(points, [[0, 0], [0, 1]], constant_values=1)
+    Near-duplicates need `in_two_parts`: a product's rounding of the other exceeds that difference.
+    """
 
-    by_anchor = tf.matmul(upstream, with_ones(keys))
-    # XLA is several times slower at transposing the large matrix.
-    by_key = tf.transpose(tf.matmul(with_ones(anchors), upstream, transpose_a=True))
+    def summed(points: tf.Tensor, others: tf.Tensor, product: Callable[..., Any]) -> tf.Tensor:
+        parts = _two_parts(others) if in_two_parts else [others]
+        # With a column of ones, the product sums `upstream` too.
+        sums = product(tf.pad(tf.concat(parts, 1), [[0, 0], [0, 1]], constant_values=1))
+        of_parts = tf.split(sums[:, :-1], len(parts), 1)
+        return 2 * functools.reduce(tf.subtract, of_parts, sums[:, -1:] * points)
+
     return (
-        2 * (by_anchor[:, -1:] * anchors - by_anchor[:, :-1]),
-        2 * (by_key[:, -1:] * keys - by_key[:, :-1]),
+        summed(anchors, keys, lambda x: tf.matmul(upstream, x)),
+        # XLA is several times slower at transposing the large matrix.
+        summed(keys, anchors, lambda x: tf.transpose(tf.matmul(x, upstream, transpose_a=True))),
     )

@@ -173,9 +173,9 @@ def test_ids_that_sort_as_one_are_still_told_apart():
     assert_close(run(safelosses.triplet_semihard_loss, y, x), oracles.triplet_semihard(y, x))
 
 
-@needs_eager
-def test_distances_survive_a_gpus_rounding_of_products(monkeypatch):
-    """TF32 keeps 10 bits of each factor."""
+@pytest.fixture
+def rounded(monkeypatch):
+    """Makes products keep 10 bits of each factor, as TF32 does, and lists those factors."""
     matmul, rounded = tf.matmul, []
 
     def in_tf32(*factors, **options):
@@ -185,15 +185,41 @@ def test_distances_survive_a_gpus_rounding_of_products(monkeypatch):
         bits = (tf.bitcast(factor, tf.int32) + 2**12 for factor in factors)
         return matmul(*(tf.bitcast(b // 2**13 * 2**13, tf.float32) for b in bits), **options)
 
+    monkeypatch.setattr(tf, "matmul", in_tf32)
+    return rounded
+
+
+@needs_eager
+def test_distances_survive_a_gpus_rounding_of_products(rounded):
     random = np.random.RandomState(0)
     centres = random.normal(size=(16, 128)) / np.sqrt(128)
     x = np.repeat(centres, 4, 0) + 0.08 * random.normal(size=(64, 128)) / np.sqrt(128)
     # At a length of 1, the norms would fit in 10 bits, and their rounding would go untested.
     x = np.float32(1.03 * x / np.linalg.norm(x, axis=1, keepdims=True))
-    monkeypatch.setattr(tf, "matmul", in_tf32)
     distances = tf.function(safelosses.pairwise_distance, autograph=False)(x)
     assert rounded
     np.testing.assert_allclose(distances, oracles.distances(x), rtol=0.012)
+
+
+@needs_eager
+@pytest.mark.parametrize("name", ["lifted_struct", "triplet_semihard", "distances"])
+def test_the_gradient_of_near_duplicates_survives_that_rounding(name, rounded, monkeypatch):
+    monkeypatch.setattr("safelosses._core.tracing.functions_run_eagerly", lambda: True)
+    y, mixer = np.arange(8) // 2, normal(8, 8)
+    ours, oracle = {
+        "lifted_struct": (safelosses.lifted_struct_loss, oracles.lifted),
+        "triplet_semihard": (safelosses.triplet_semihard_loss, oracles.triplet_semihard),
+        "distances": (
+            lambda _, x: safelosses.pairwise_distance(x) * mixer,
+            lambda _, x: oracles.distances(x) * mixer,
+        ),
+    }[name]
+    for spread in (1e-1, 1e-3, 1e-5):
+        x = np.float32((normal(4, 8)[y] + spread * normal(16, 8)[8:]) / 8)
+        right = numeric_gradient(lambda x: oracle(y, x), x, 1e-10)
+        error = value_and_gradient(ours, y, x)[1] - right
+        assert np.linalg.norm(error) < 0.03 * np.linalg.norm(right)
+    assert rounded
 
 
 def test_semihard_falls_back_on_the_farthest_negative_however_far_the_positive():
