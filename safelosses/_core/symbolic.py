@@ -63,6 +63,7 @@ class SafelossesCall(FunctionLayer):
 
     def get_config(self) -> Dict[str, Any]:
         call: Any = self._function
+        _require_no_variables(call)
         is_method = isinstance(call.fixed.get(0), HostLoss)
         return {
             **super().get_config(),
@@ -83,6 +84,20 @@ class SafelossesCall(FunctionLayer):
         function = _find_function(options.pop("function"), fixed.get(0))
         tensors = list(map(key, options.pop("tensors").split(",")))
         return cls(_Call(function, fixed, tensors), **options)
+
+
+class UnsavableError(ValueError, NotImplementedError):
+    """Keras 2 takes the second type for "no config", and can then still write a checkpoint."""
+
+
+def _require_no_variables(call: _Call) -> None:
+    for argument in tf.nest.flatten(list(call.fixed.values())):
+        if hasattr(argument, "assign_add"):
+            raise UnsavableError(
+                f"This model cannot be saved or cloned: it passes the variable {argument.name!r} "
+                f"to `{call.function.__qualname__}`, and a config could hold only its value. "
+                "Make that call in a layer that owns the variable, or use `save_weights`."
+            )
 
 
 def _saved_name(code: Any) -> str:
