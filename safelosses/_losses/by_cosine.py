@@ -25,6 +25,8 @@ class SupConLoss(CosinePairLoss):
     temperature = Number(0.1, above=0, optional=True)
     name = "supcon_loss"
 
+    _dots_without_temperature = True
+
     def _evaluate(
         self, y_true: Any, y_pred: Any, weights: Weights, reduction: str, **settings: Any
     ) -> tf.Tensor:

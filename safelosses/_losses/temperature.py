@@ -10,8 +10,8 @@ from safelosses._compat.ops import where, without_autograph
 from safelosses._core import config as configs
 from safelosses._core.settings import Number
 from safelosses._core.tensors import as_prediction
-from safelosses._pairs.base import TEMPERATURE_MARK
 from safelosses._pairs.spaces import directions
+from safelosses._pairs.temperature import mark_as_tempered
 
 
 @register_layer
@@ -21,6 +21,7 @@ class LearnedTemperature(HostLayer):
     It scales each embedding to the length at which a dot product is the cosine over the
     temperature. Directions do not change, so search by cosine with or without it. It has one
     weight, the temperature's logarithm, and its attribute `temperature` gives the current value.
+    To train on slices of the embeddings, as in Matryoshka, call it on each slice.
 
     Args:
         initial: the temperature at the start.
@@ -73,5 +74,5 @@ class LearnedTemperature(HostLayer):
 def _scaled(inputs: Any, layer: LearnedTemperature) -> tf.Tensor:
     units = directions(as_prediction(inputs, "inputs"))
     scaled = units * tf.cast(tf.math.rsqrt(layer.temperature), units.dtype)
-    setattr(scaled, TEMPERATURE_MARK, layer.trainable)
+    mark_as_tempered(scaled, layer)
     return scaled

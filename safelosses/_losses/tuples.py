@@ -84,6 +84,7 @@ class InfoNCELoss(TupleLoss, PairLoss):
     name = "infonce_loss"
 
     _measures, _weighted_axes = "cosine", 2
+    _dots_without_temperature = True
     _members = range(2, tf.int32.max)
     _layout = "[B, N, D]: a query, its positive and N - 2 hard negatives"
 

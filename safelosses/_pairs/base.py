@@ -13,44 +13,23 @@ from safelosses._compat.loss import (
     require_gather_outside_xla,
 )
 from safelosses._compat.ops import where
-from safelosses._compat.reading.heads import before_casts, rearranged_from
-from safelosses._compat.reading.keras_call import METRICS, keras_call
+from safelosses._compat.reading.heads import before_casts
 from safelosses._core import arguments, checks, targets
-from safelosses._core.base import SafeLoss, Weights, call_maths, require_result
+from safelosses._core.base import SafeLoss, Weights, call_maths, is_ours, require_result
 from safelosses._core.masks import Masking
 from safelosses._core.settings import Setting
 from safelosses._core.targets import zero_unless
 from safelosses._core.tensors import as_floats, as_prediction, as_tensor, with_rank_of
 from safelosses._core.terms import Terms, broadcast_weights
 from safelosses._pairs.batch import Batch, at_least_one_row, read_labelled
-from safelosses._pairs.spaces import (
-    CosineSpace,
-    MatrixSpace,
-    Metric,
-    PointSpace,
-    directions,
-    metric_name,
-)
+from safelosses._pairs.spaces import CosineSpace, Metric, directions, space_of
+from safelosses._pairs.temperature import require_one_temperature, require_whole_embeddings
 
 # Each anchor's sum of terms [B], and how many it has, or whether it has one.
 PerAnchor = Tuple[tf.Tensor, tf.Tensor]
 
 # Stands for a `y_true` that the loss does not read.
 NO_LABELS = np.zeros([], np.int32)
-
-# `LearnedTemperature` leaves this on its output, as Keras leaves a mask there.
-TEMPERATURE_MARK = "_learns_temperature"
-
-
-def _require_one_temperature(fixed: Any, y_pred: Any) -> None:
-    """Raises if a loss would undo a learned temperature, by taking cosines again."""
-    if fixed is None or not any(
-        getattr(x, TEMPERATURE_MARK, False) for x in rearranged_from(y_pred)
-    ):
-        return
-    if not any(keras_call().running(METRICS, "update_state")):
-        expected = "None after `LearnedTemperature`, which would otherwise learn nothing"
-        raise ValueError(arguments.invalid("temperature", expected, repr(fixed)))
 
 
 def _read_cross_replica(name: str, value: Any) -> Optional[bool]:
@@ -67,6 +46,7 @@ class PairLoss(SafeLoss):
     _expects = "embeddings"
     _measures: ClassVar[str] = "L2"  # For the scores, unless it has a `distance_metric`.
     _weighted_axes: ClassVar[int] = 1
+    _dots_without_temperature: ClassVar[bool] = False  # Whether None then means dot products.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -87,7 +67,9 @@ class PairLoss(SafeLoss):
     def _evaluate(
         self, y_true: Any, y_pred: Any, weights: Weights, reduction: str, **settings: Any
     ) -> tf.Tensor:
-        _require_one_temperature(settings.get("temperature"), y_pred)
+        require_one_temperature(settings.get("temperature"), y_pred)
+        if self._dots_without_temperature and settings["temperature"] is None:
+            require_whole_embeddings(y_pred)
         labelled, gathers = y_true is not NO_LABELS, settings.pop("cross_replica")
         y_true = as_tensor(before_casts(y_true), "y_true", are_ids=True)
         if gathers is None:
@@ -174,6 +156,8 @@ class CosinePairLoss(PairLoss):
 
     @classmethod
     def _block(cls, batch: Batch, anchors: tf.Tensor, space: CosineSpace, **settings: Any) -> Any:
+        if batch.live is not None and not is_ours(getattr(cls, "per_anchor", cls)):
+            anchors, settings = _without_dead_anchors(batch.live, anchors, settings)
         cosines, negative = space.cosines(anchors), batch.negatives(anchors)
         both = call_maths(
             cls, "per_anchor", cosines, batch.positives(anchors), negative, **settings
@@ -183,6 +167,21 @@ class CosinePairLoss(PairLoss):
             raise TypeError(f"{cls.__name__}.per_anchor must return {expected}, but got {both!r}.")
         terms, counted = (require_result(cls, "per_anchor", x, cosines, expected) for x in both)
         return terms, counted, tf.reduce_any(negative, 1)
+
+
+def _without_dead_anchors(
+    live: tf.Tensor, anchors: tf.Tensor, settings: Dict[str, Any]
+) -> Tuple[tf.Tensor, Dict[str, Any]]:
+    """A live anchor stands in for each dead one, and its result is dropped.
+
+    A dead one has no positive or negative, and there a user's maths may have no finite gradient.
+    """
+    stand_in = tf.argmax(tf.cast(live, tf.float32), output_type=tf.int32)
+    any_live = tf.gather(live, stand_in)
+    return where(tf.gather(live, anchors), anchors, stand_in), {
+        name: where(any_live, x, tf.stop_gradient(x)) if isinstance(x, tf.Tensor) else x
+        for name, x in settings.items()
+    }
 
 
 class DistancePairLoss(PairLoss):
@@ -201,9 +200,7 @@ class DistancePairLoss(PairLoss):
             source = _distances_by(metric, source, weights)
 
         def per_anchor(batch: Batch, source: tf.Tensor) -> PerAnchor:
-            if callable(metric):
-                return cls.per_anchor(batch, MatrixSpace(source), **settings)
-            return cls.per_anchor(batch, PointSpace(source, metric_name(metric)), **settings)
+            return cls.per_anchor(batch, space_of(source, metric), **settings)
 
         return _over_anchors(per_anchor, labels, source, weights)
 

@@ -4,6 +4,7 @@ import copy
 import functools
 from typing import Any, Callable, Tuple, Union
 
+import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.ops import faster_gradient, rows_of, take, where
@@ -18,28 +19,36 @@ _METRIC_NAMES = {
     "squared-l2": "squared-L2",
     "angular": "angular",
     "cosine": "angular",
+    "dot": "dot",
 }
+_ROUNDINGS = 4  # Points that differ by so many roundings of their length are one point.
 
 
-def read_metric(name: str, metric: Any) -> Metric:
-    """The reader of the setting `distance_metric`."""
-    if not callable(metric) and not (isinstance(metric, str) and metric.lower() in _METRIC_NAMES):
-        expected = "'L2' ('euclidean'), 'squared-L2', 'angular' ('cosine') or a function"
-        raise ValueError(invalid(name, expected, repr(metric)))
+def read_metric(name: str, metric: Any, dot: bool = False) -> Metric:
+    """The reader of the setting `distance_metric`. Only a score can rank by the `dot` product."""
+    if not (callable(metric) or _is_name(metric, dot)):
+        expected = "'L2' ('euclidean'), 'squared-L2', 'angular' ('cosine')" + ", 'dot'" * dot
+        raise ValueError(invalid(name, f"{expected} or a function", repr(metric)))
     return metric
 
 
-def read_metric_name(name: str, metric: Any) -> str:
+def read_metric_name(name: str, metric: Any, dot: bool = False) -> str:
     """The same, for where no matrix [B, B] could serve."""
-    if not (isinstance(metric, str) and metric.lower() in _METRIC_NAMES):
-        expected = "'L2' ('euclidean'), 'squared-L2' or 'angular' ('cosine')"
-        found = "a function" if callable(metric) else repr(metric)
-        raise ValueError(invalid(name, expected, found))
+    if not _is_name(metric, dot):
+        expected = "'L2' ('euclidean'), 'squared-L2'" + ", 'dot'" * dot + " or 'angular' ('cosine')"
+        raise ValueError(
+            invalid(name, expected, "a function" if callable(metric) else repr(metric))
+        )
     return metric
+
+
+def _is_name(metric: Any, dot: bool) -> bool:
+    known = isinstance(metric, str) and metric.lower() in _METRIC_NAMES
+    return known and (dot or metric_name(metric) != "dot")
 
 
 def metric_name(metric: str) -> str:
-    """One of "L2", "squared-L2" and "angular"."""
+    """One of "L2", "squared-L2", "angular" and "dot"."""
     return _METRIC_NAMES[metric.lower()]
 
 
@@ -64,6 +73,12 @@ class PointSpace(_Space):
         """[A, B], ordered as the distances are, with no gradient."""
         points = tf.stop_gradient(self.source)
         return tf.stop_gradient(self._gram.ranked(tf.gather(points, anchors), points, anchors))
+
+    def coincide(self, anchors: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+        """[A, B]: whether two samples lie at one point, given the anchors' `scores`."""
+        rounding = float(_ROUNDINGS * np.finfo(scores.dtype.as_numpy_dtype).eps)
+        squares = tf.square(rounding * tf.gather(self.source, anchors))
+        return scores <= tf.reduce_sum(squares, 1, keepdims=True)
 
     def measure(self, columns: tf.Tensor) -> tf.Tensor:
         """[B, K]: the distances from every sample to a few others, from their differences."""
@@ -98,6 +113,9 @@ class MatrixSpace(_Space):
     def scores(self, anchors: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.stop_gradient(self.source), anchors)
 
+    def coincide(self, anchors: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+        return tf.equal(scores, take(scores, anchors[:, None]))
+
     def measure(self, columns: tf.Tensor) -> tf.Tensor:
         return take(self.source, columns)
 
@@ -108,7 +126,34 @@ class MatrixSpace(_Space):
         return rows_of(self.source, anchors)
 
 
+class DotSpace(_Space):
+    """Minus the dot product as a distance. It serves the scores, and so has only their methods."""
+
+    def __init__(self, embeddings: tf.Tensor) -> None:
+        self.source, self._points = embeddings, PointSpace(embeddings, "L2")
+
+    def scores(self, anchors: tf.Tensor) -> tf.Tensor:
+        # In float64, since a product may round the columns of equal keys apart.
+        points = tf.cast(self._points.source, tf.float64)
+        products = tf.matmul(tf.gather(points, anchors), points, transpose_b=True)
+        return -tf.cast(products, self.source.dtype)
+
+    def coincide(self, anchors: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+        return self._points.coincide(anchors, self._points.scores(anchors))
+
+    def measure(self, columns: tf.Tensor) -> tf.Tensor:
+        return -tf.reduce_sum(self.source[:, None] * rows_of(self.source, columns), 2)
+
+
 Space = Union[PointSpace, MatrixSpace]
+
+
+def space_of(source: tf.Tensor, metric: Metric) -> Any:
+    """From embeddings or, if the metric is a function, from the distances that it gave."""
+    if callable(metric):
+        return MatrixSpace(source)
+    name = metric_name(metric)
+    return DotSpace(source) if name == "dot" else PointSpace(source, name)
 
 
 class CosineSpace(_Space):

@@ -84,6 +84,52 @@ def test_it_is_seen_through_a_stack_unless_it_is_frozen():
     assert_close(SupConLoss(0.5)(Y, layer(E)), oracles.supcon(Y, E, None, 0.5))
 
 
+SLICED = r"`y_pred` must be whole embeddings after `LearnedTemperature`.* 2 of their 4"
+WIDE = np.float32(np.random.RandomState(1).normal(size=(6, 3, 4)))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_matryoshka_slices_come_before_the_layer(host, name):
+    (cls, oracle, narrow), keras = LOSSES[name], host.keras
+    x = WIDE if narrow.ndim == 3 else WIDE[:, 0]
+    with rejects(SLICED):
+        model = tempered(host, x, 0.5)
+        model.compile("sgd", lambda y, x: cls(None)(y, x) + cls(None)(y, x[..., :2]))
+        model.train_on_batch(x, Y)
+
+    source, layer = keras.Input(x.shape[1:]), LearnedTemperature(0.5, keras=keras)
+    start = keras.layers.Lambda(lambda x: x[..., :2])(source)
+    model = keras.Model(source, [layer(source), layer(start)])
+    model.compile("sgd", cls(None))
+    right = oracle(Y, x, None, 0.5) + oracle(Y, x[..., :2], None, 0.5)
+    assert_close(np.ravel(model.train_on_batch(x, [Y, Y]))[0], right)
+
+
+@needs_eager
+@pytest.mark.usefixtures("op_by_op")
+@pytest.mark.parametrize("in_a_graph", [False, True])
+def test_only_a_cut_through_the_embeddings_is_refused(in_a_graph):
+    layer = LearnedTemperature(0.5, trainable=False)
+    layer(WIDE)
+
+    def loss(tuples):
+        def step():
+            return safelosses.infonce_loss(None, tuples(), None)
+
+        return tf.function(step, autograph=False)() if in_a_graph else step()
+
+    for tuples in [
+        lambda: layer(WIDE)[..., :2],
+        lambda: tf.split(layer(WIDE), 2, -1)[0],
+        lambda: tf.gather(layer(WIDE), [0, 1], axis=2),
+        lambda: tf.stack([layer(WIDE[:, member])[:, :2] for member in (0, 1)], 1),
+    ]:
+        with rejects(SLICED):
+            loss(tuples)
+    assert_close(loss(lambda: layer(WIDE)[1:, :2]), oracles.infonce(None, WIDE[1:, :2], None, 0.5))
+    assert_close(loss(lambda: tf.constant(TUPLES)), oracles.infonce(None, TUPLES, None, None))
+
+
 @pytest.mark.parametrize("kind", [int, str, np.float32])
 def test_a_querys_own_document_never_counts_against_it(kind):
     ids = np.array([[0, 1], [1, 0], [2, 2], [0, 3], [4, 5], [6, 4]])
