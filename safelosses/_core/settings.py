@@ -20,6 +20,7 @@ REQUIRED = inspect.Parameter.empty
 COMMON = ("reduction", "name", "dtype")  # Every Keras loss has these, and they come last.
 # Settings travel by name beside these arguments of our own.
 _RESERVED = "anchors batch block cls method results self space terms weights y_pred y_true".split()  # noqa: SIM905
+_ROUNDING = 1e-5  # A schedule that ends at a bound may miss it by this much.
 _Value: Any = object  # To a type checker, a declaration stands for the value that replaces it.
 
 
@@ -45,7 +46,8 @@ class Number(Setting):
     """Declares a setting that is a finite number. The maths gets it as a tensor.
 
     It may also be given as a tensor or a variable, to follow a schedule or to be learned. The
-    bounds then hold in every step.
+    bounds then hold in every step. A value that rounding has taken past `low` or `high` counts as
+    that bound.
 
     Args:
         default: its value where the constructor gets none.
@@ -86,16 +88,17 @@ class Number(Setting):
 
     def operand(self, name: str, value: Any, dtype: tf.DType) -> Tuple[Any, checks.Valid]:
         """A tensor, so that a new value needs no new trace."""
-        if self.check(name, value) is None:
+        value = self.check(name, value)
+        if value is None:
             return None, True
         if isinstance(value, (int, float)):
             return tf.constant(value, dtype), True
         tensor = as_floats(value, name, dtype)
         tensor = tensor if self.vector else tf.reshape(tensor, [])
         if not _is_symbolic(value):
-            return tensor, True
+            return self._clipped(tensor) if _is_tensor(value) else tensor, True
         valid = checks.all_valid(tensor, self._allows(tensor), name, self._expected())
-        return where(valid, tensor, tf.ones([], dtype)), valid
+        return where(valid, self._clipped(tensor), tf.ones([], dtype)), valid
 
     def check(self, name: str, value: Any) -> Any:
         if (
@@ -109,17 +112,28 @@ class Number(Setting):
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
         if array.dtype.kind not in "iuf" or (array.size != 1 and not self.vector):
             raise TypeError(invalid(name, self._expected(), repr(value)))
-        within = (self.low <= array) & (array <= self.high) & (self.above < array)
+        low, high = self._loose_bounds()
+        within = (low <= array) & (array <= high) & (self.above < array)
         if not np.all(within & np.isfinite(array)):
             raise ValueError(f"{invalid(name, self._expected(), repr(value))} {self.hint}".strip())
-        return value
+        if _is_tensor(value) or np.all((self.low <= array) & (array <= self.high)):
+            return value
+        return np.clip(array, self.low, self.high).tolist()
+
+    def _loose_bounds(self) -> Tuple[float, float]:
+        low, high = (_ROUNDING * (abs(bound) or 1) for bound in (self.low, self.high))
+        return self.low - low, self.high + high
+
+    def _clipped(self, values: tf.Tensor) -> tf.Tensor:
+        """Within the bounds, and still with a gradient, so that a learned value can leave one."""
+        if math.isinf(self.low) and math.isinf(self.high):
+            return values
+        low, high = max(self.low, values.dtype.min), min(self.high, values.dtype.max)
+        return values + tf.stop_gradient(tf.clip_by_value(values, low, high) - values)
 
     def _allows(self, values: tf.Tensor) -> tf.Tensor:
-        bounds = [
-            (self.low, tf.greater_equal),
-            (self.high, tf.less_equal),
-            (self.above, tf.greater),
-        ]
+        low, high = self._loose_bounds()
+        bounds = [(low, tf.greater_equal), (high, tf.less_equal), (self.above, tf.greater)]
         allowed = tf.math.is_finite(values)
         for bound, compare in bounds:
             if math.isfinite(bound):
@@ -149,10 +163,36 @@ def is_on(setting: Any) -> bool:
     return not (isinstance(setting, (int, float)) and setting == 0)
 
 
+def _is_tensor(setting: Any) -> bool:
+    return tf.is_tensor(setting) or hasattr(setting, "assign")  # Or a variable of Keras 3.
+
+
 def _is_symbolic(setting: Any) -> bool:
     """Whether it is a tensor or a variable whose value only the running step will know."""
     known = tf.executing_eagerly() and hasattr(setting, "numpy")
-    return not known and (tf.is_tensor(setting) or hasattr(setting, "assign"))
+    return not known and _is_tensor(setting)
+
+
+def _is_plain(member: Any) -> bool:
+    """Whether a member of a class is a value, and no method or property."""
+    return not hasattr(member, "__get__")
+
+
+def _identities(declared: Dict[str, Setting]) -> Dict[str, Any]:
+    """What equal declarations share. A default may be an array, which `==` cannot compare."""
+    return {name: (type(each), *map(id, vars(each).values())) for name, each in declared.items()}
+
+
+def _read_body(body: Dict[str, Any], declared: Dict[str, Setting]) -> None:
+    """Adds a class's settings, and its new defaults, to those `declared` by its bases."""
+    for name, member in body.items():
+        if not isinstance(member, Setting):
+            if name not in declared or not _is_plain(member):
+                continue
+            member = declared[name].but(default=member)
+        if name in declared and declared[name].keyword_only:
+            del declared[name]  # It takes its place among this class's settings.
+        declared[name] = member
 
 
 class HasSettings:
@@ -160,25 +200,28 @@ class HasSettings:
 
     _declared: ClassVar[Dict[str, Setting]] = {}
     _signature: ClassVar[inspect.Signature]
+    _removed: ClassVar[Dict[str, Any]]  # The declarations that were taken out of a class's body.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         declared: Dict[str, Setting] = {}
-        for base in reversed(cls.__bases__):
-            declared.update(getattr(base, "_declared", {}))
-        for name, member in list(vars(cls).items()):
-            if name in declared and not (isinstance(member, Setting) or hasattr(member, "__get__")):
-                member = declared[name].but(default=member)  # A subclass gives another default.
-            elif not isinstance(member, Setting):
-                continue
-            if name in declared and declared[name].keyword_only:
-                del declared[name]  # It takes its place among this class's settings.
-            if name in _RESERVED:
-                raise TypeError(f"{cls.__name__} needs another name for its setting `{name}`.")
-            declared[name] = member
-            if name in COMMON or isinstance(vars(cls)[name], Setting):
-                delattr(cls, name)
-        if declared != cls._declared:
+        for base in reversed(cls.__mro__):
+            _read_body({**vars(base), **vars(base).get("_removed", {})}, declared)
+        for name in set(declared) & set(_RESERVED):
+            raise TypeError(f"{cls.__name__} needs another name for its setting `{name}`.")
+        cls._removed = {
+            name: member
+            for name, member in vars(cls).items()
+            if isinstance(member, Setting) or (name in COMMON and _is_plain(member))
+        }
+        for name in cls._removed:
+            delattr(cls, name)
+        for name in COMMON:  # A mixin's default stays in the mixin, where it may hide a property.
+            found = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+            hidden = [member for member in found if not _is_plain(member)]
+            if hidden and _is_plain(found[0]):
+                setattr(cls, name, hidden[0])
+        if _identities(declared) != _identities(cls._declared):
             cls._declare(declared)
 
     @classmethod
