@@ -96,7 +96,7 @@ def test_multi_label_rows_and_a_distance_function():
     [
         ([0, 0, 1, 1], [1, 1, 1, 1], 0, 1),  # Collapsed.
         ([0, 0, 1, 1], [0, 0.5, 2, 2.5], 1, 0),  # Exactly on the margin.
-        ([0, 0, 1, 1], [0, 0, 1, 1], 0, 0),  # Only copies, which are no neighbours.
+        ([0, 0, 1, 1], [0, 0, 1, 1], 1, 0),  # One point for each class.
         ([0, 0, 0], [0, 1, 2], 0, 0),
         ([0, 1, 2], [0, 1, 2], 0, 0),
         ([], [], 0, 0),

@@ -1,6 +1,6 @@
 """A running mean that every host takes for a metric of its own."""
 
-from typing import Any, Tuple
+from typing import Any, Iterator, NamedTuple, Optional, Tuple
 
 import tensorflow as tf
 
@@ -95,3 +95,34 @@ for _keras in _STANDALONE:
         _keras.metrics.Metric.register(_StandaloneMean)
 
 HostMetric: Any = _StandaloneMean if _STANDALONE else HostMean
+
+
+class Head(NamedTuple):
+    """One of a model's outputs."""
+
+    place: int
+    name: Optional[str]
+
+
+def heads_scored_by(metric: Any, model: Any) -> Iterator[Head]:
+    """The outputs that `compile` gave this metric to. No release has a public way to ask."""
+    names = getattr(model, "output_names", None)
+    if hasattr(model, "_per_output_metrics"):  # The old training loop.
+        lists = [model._per_output_metrics, model._per_output_weighted_metrics]
+    elif hasattr(model, "_compile_metrics"):  # Keras 3.
+        holder = model._compile_metrics
+        lists = [getattr(holder, f"_flat_{kind}metrics", ()) for kind in ("", "weighted_")]
+        names = [getattr(plain or weighted, "output_name", None) for plain, weighted in zip(*lists)]
+        lists = [[getattr(each, "metrics", ()) for each in by_head] for by_head in lists]
+    elif getattr(model, "compiled_metrics", None) is not None:  # Keras 2, from TF 2.2.
+        holder = model.compiled_metrics
+        names, lists = holder._output_names, [holder._metrics, holder._weighted_metrics]
+    else:  # Standalone Keras 2.2.4 keeps them as they were given.
+        given = (getattr(model, f"{kind}metrics", None) for kind in ("", "weighted_"))
+        lists = [
+            [each.get(name) for name in names or ()] for each in given if isinstance(each, dict)
+        ]
+    for by_head in lists:
+        for place, (name, metrics) in enumerate(zip(names or (), by_head or ())):
+            if any(each is metric for each in tf.nest.flatten(metrics)):
+                yield Head(place, name)

@@ -61,8 +61,20 @@ def batches_of(dataset: tf.data.Dataset) -> Iterator[Any]:
             yield session.run(batch)
 
 
-def is_shuffled(dataset: Any) -> bool:
-    """Whether `shuffle` is among the steps that made it. No release has a public way to ask."""
+def steps_of(dataset: Any) -> Iterator[Any]:
+    """A dataset, and all that it was made from. No release has a public way to ask."""
     step = getattr(dataset, "_dataset", dataset)  # TF 1 wraps each.
-    shuffles = type(step).__name__.lstrip("_") == "ShuffleDataset"
-    return shuffles or any(map(is_shuffled, getattr(step, "_inputs", list)()))
+    yield from (dataset, step)
+    for source in getattr(step, "_inputs", list)():
+        yield from steps_of(source)
+
+
+def is_shuffled(dataset: Any) -> bool:
+    """Whether a `shuffle` gives each pass over it another order."""
+    shuffles = (x for x in steps_of(dataset) if type(x).__name__.lstrip("_") == "ShuffleDataset")
+    # In a session, each pass makes the dataset anew, and so draws a new seed if it was given none.
+    return any(
+        step._reshuffle_each_iteration
+        or not (tf.executing_eagerly() or tf.get_static_value(step._seed))
+        for step in shuffles
+    )

@@ -8,40 +8,37 @@ import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.callback import HostCallback, require_monitors_maximise
-from safelosses._compat.sequence import SEQUENCES, batches_of, is_shuffled
+from safelosses._compat.sequence import SEQUENCES, batches_of, is_shuffled, steps_of
 from safelosses._core.arguments import count, invalid
 from safelosses._core.arrays import as_array, id_key
-from safelosses._core.compiled import metric_of_losses
 from safelosses._losses.centres import CosineHead
 from safelosses._pairs.spaces import read_metric_name
-from safelosses._retrieval.evaluation import (
-    GALLERY_NAMES,
-    QUERY_NAMES,
-    are_judgements,
-    check_labels,
-    evaluate_retrieval,
-    read_ks,
-    score_names,
+from safelosses._retrieval.distance import MISFITS, distance_for_embedders
+from safelosses._retrieval.evaluation import evaluate_retrieval, read_ks, score_names
+from safelosses._retrieval.samples import GALLERY_NAMES, QUERY_NAMES, are_judgements, check_labels
+from safelosses._sampling.batches import (
+    REPEATS_MARK,
+    BalancedBatches,
+    class_names_of,
+    first_renumbered,
 )
-
-# What the versions of Keras raise for inputs that do not fit a model.
-_MISFITS = (AssertionError, LookupError, TypeError, ValueError, tf.errors.InvalidArgumentError)
 
 
 class RetrievalCallback(HostCallback):
     """Embeds held-out data after each epoch, and logs `evaluate_retrieval`'s scores of it.
 
-    List it before the callbacks that read those, and give them `mode="max"`: otherwise `fit`
-    raises. If the embeddings are not finite, the scores are NaN.
+    List it before the callbacks that monitor or write those, and give the monitors `mode="max"`:
+    otherwise `fit` raises. If the embeddings are not finite, the scores are NaN.
 
     Args:
-        queries: inputs for `predict`, or a dataset or Keras sequence of batches `(x, y)`.
+        queries: inputs for `predict`, or a dataset or Keras sequence of batches `(x, y)`. Of
+            `balanced_batches`, each sample is read once, in its given order.
         query_labels: their labels, or a `set` of relevant gallery ids for each, as in
             `evaluate_retrieval`. Batches `(x, y)` need none, and may then be shuffled.
         gallery: the inputs to search. Without it, each query searches all the others.
         gallery_labels: their labels.
         ks: the values of k for recall, nDCG and MAP.
-        distance_metric: "L2" or "cosine". None is that of the model's loss, or "L2".
+        distance_metric: "L2", "cosine" or "dot". None is that of the model's loss, or "L2".
         query_groups: ids [Q], such as of cameras, as in `evaluate_retrieval`.
         gallery_groups: those of the gallery.
         embedder: the model that gives embeddings [N, D], if the one being trained gives
@@ -91,10 +88,12 @@ class RetrievalCallback(HostCallback):
         if not (self._queries.in_batches or self._gallery.in_batches):
             searched = None if gallery is None else (gallery_labels, gallery_groups)
             check_labels((query_labels, query_groups), searched)
+        self._require_sound_batches()
         if distance_metric is not None:
-            read_metric_name("distance_metric", distance_metric)
+            read_metric_name("distance_metric", distance_metric, dot=True)
         self._embedder, self._gallery_embedder, self._prefix = embedder, gallery_embedder, prefix
         self._ks, self._metric = read_ks(ks), distance_metric
+        self._ranks_by: Optional[str] = None  # Found once for each `fit`.
         self._batch_size = None if batch_size is None else count("batch_size", batch_size, low=1)
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -104,7 +103,7 @@ class RetrievalCallback(HostCallback):
             expected = "the model up to its `CosineHead`, whose cosines are no embeddings"
             raise ValueError(invalid("embedder", expected, None))
         # These errors should not wait for the end of an epoch.
-        self._distance_metric()
+        self._ranks_by = self._distance_metric()
         if any(map(_looks_unlike_an_embedder, self._embedders())):
             self._embedded()  # Only a trial tells, as a model may have its own `predict_step`.
         require_monitors_maximise([self._prefix + name for name in score_names(self._ks)], self)
@@ -119,13 +118,29 @@ class RetrievalCallback(HostCallback):
                 gallery.inputs,
                 gallery.labels,
                 ks=self._ks,
-                distance_metric=self._distance_metric(),
+                distance_metric=self._ranks_by or self._distance_metric(),
                 query_groups=queries.groups,
                 gallery_groups=gallery.groups,
                 verbose=False,
             )
         if logs is not None:
             logs.update({self._prefix + name: score for name, score in scores.items()})
+
+    def _require_sound_batches(self) -> None:
+        """Raises where the sampler's repeats or class numbers would pass for matches."""
+        queries, gallery = self._queries, self._gallery
+        for each in (queries, gallery):
+            is_dataset = isinstance(each.inputs, tf.compat.v2.data.Dataset)
+            if is_dataset and any(getattr(x, REPEATS_MARK, False) for x in steps_of(each.inputs)):
+                expected = (
+                    "the result of `balanced_batches` or of its `map`, to read each sample once"
+                )
+                found = "its `as_dataset()`, which repeats samples"
+                raise ValueError(invalid(each.names[0], expected, found))
+        name = first_renumbered(class_names_of(queries.inputs), class_names_of(gallery.inputs))
+        if name is not None and queries.labels is None and gallery.labels is None:
+            expected = "batches with the same `class_names` as `gallery`"
+            raise ValueError(invalid("queries", expected, f"another number for {name!r}"))
 
     def _embedders(self) -> Tuple[Any, Any]:
         """The models for the queries and for the gallery."""
@@ -150,9 +165,9 @@ class RetrievalCallback(HostCallback):
         return queries, gallery
 
     def _distance_metric(self) -> str:
-        metric = self._metric or metric_of_losses(self.model)
+        metric = self._metric or distance_for_embedders(self.model, self._embedders())
         if callable(metric):
-            expected = '"L2" or "cosine", as the model\'s loss measures by a function'
+            expected = '"L2", "cosine" or "dot", as the model\'s loss measures by a function'
             raise ValueError(invalid("distance_metric", expected, None))
         return metric
 
@@ -188,7 +203,7 @@ class HeldOut(NamedTuple):
         expected = f"a model from `{self.names[0]}` alone to embeddings [N, D], such as one tower"
         try:
             embeddings = predict(inputs, **options)
-        except _MISFITS as error:
+        except MISFITS as error:
             found = f"one that fails on them with {type(error).__name__}: {error}".rstrip(".")
             raise ValueError(invalid(self.names[3], expected, found)) from error
         if not hasattr(embeddings, "shape"):
@@ -199,6 +214,8 @@ class HeldOut(NamedTuple):
         return np.asarray(embeddings)
 
     def _batches(self) -> Iterator[Any]:
+        if isinstance(self.inputs, BalancedBatches):
+            return self.inputs._each_sample_once()
         if isinstance(self.inputs, SEQUENCES):
             return (self.inputs[index] for index in range(len(self.inputs)))
         return batches_of(self.inputs)

@@ -2,7 +2,8 @@
 
 import copy
 import itertools
-from typing import Any, Callable, Iterator, List, Optional, Sequence, Set, Tuple
+import weakref
+from typing import Any, Callable, Iterator, List, MutableMapping, Optional, Sequence, Set, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,7 @@ import tensorflow as tf
 from safelosses._compat.reading.keras_call import keras_call
 from safelosses._compat.sequence import FIT_ANNOUNCES_EPOCHS, HostSequence, with_length
 from safelosses._core.arguments import count, flag, invalid
+from safelosses._core.arrays import id_key
 from safelosses._core.compiled import trains_on_class_ids
 from safelosses._sampling.samples import (
     Targets,
@@ -19,6 +21,11 @@ from safelosses._sampling.samples import (
     sample_lengths,
     varies_in_length,
 )
+
+# The `class_names` of the batches that each model was last trained on.
+_TRAINED_ON: MutableMapping[Any, Optional[List[Any]]] = weakref.WeakKeyDictionary()
+# `as_dataset` leaves this on its result: whether an epoch holds a sample more than once.
+REPEATS_MARK = "_repeats_samples"
 
 
 def balanced_batches(
@@ -43,7 +50,8 @@ def balanced_batches(
             dict or list of arrays. Uneven samples come out as an array of objects, to pad in `map`.
         y: ids [N] or [N, 1] of any type, or one-hot vectors [N, C]. For a model with several heads,
             a dict of targets, all numeric but the one that `by` names. Most versions of Keras
-            refuse strings, so those come out as numbers, from 0 in sorted order.
+            refuse strings, so those come out as numbers from 0: in the order of the categories of
+            a pandas `Categorical`, and otherwise in sorted order.
         classes_per_batch: P, from 2 to the number of classes.
         samples_per_class: K, at least 2.
         seed: fixes the batches of every epoch.
@@ -106,8 +114,7 @@ class BalancedBatches(HostSequence):
         self._served: Set[int] = set()
 
     def __len__(self) -> int:
-        if self.class_names is not None:  # `fit` asks this before its first step.
-            self._require_one_numbering()
+        self._require_one_numbering()  # `fit` and `evaluate` ask this before their first step.
         return len(self._epoch)
 
     def __getitem__(self, index: int) -> Any:
@@ -150,20 +157,30 @@ class BalancedBatches(HostSequence):
         padded = any(map(varies_in_length, tf.nest.flatten(self._arrays)))
         shapes = tf.nest.map_structure(lambda array: _tensor_shape(array, padded), first)
         types = tf.nest.map_structure(_tensor_type, first)
-        return with_length(tf.data.Dataset.from_generator(epoch, types, shapes), len(self))
+        dataset = with_length(tf.data.Dataset.from_generator(epoch, types, shapes), len(self))
+        setattr(dataset, REPEATS_MARK, len(np.unique(self._epoch)) < self._epoch.size)
+        return dataset
+
+    def _each_sample_once(self) -> Iterator[Any]:
+        """Batches of all samples in their given order, after `map`. The last may be short."""
+        samples, size = np.arange(len(self._ids)), self._epoch.shape[1]
+        return (self._batch(samples[start : start + size]) for start in samples[::size])
 
     def _require_one_numbering(self) -> None:
-        """Raises if the running `fit` validates on a sampler that numbers a class otherwise."""
-        fit = keras_call().fit
-        other = None if fit is None else fit.variables.get("validation_data")
-        if fit is None or not isinstance(other, BalancedBatches) or other.class_names is None:
+        """Raises if a model is being judged on other class numbers than it was trained on."""
+        call = keras_call()
+        running = call.fit or call.evaluate
+        if running is None:
             return
-        pairs = itertools.zip_longest(other.class_names, self.class_names or [])
-        differing = [name for name, ours in pairs if name is not None and name != ours]
-        if differing and trains_on_class_ids(fit.owner, self._head):
+        model, given = running.owner, running.variables
+        held_out = data = given.get("x", given.get("generator"))
+        if call.fit is not None:
+            _TRAINED_ON[model], held_out = class_names_of(data), given.get("validation_data")
+        name = first_renumbered(class_names_of(held_out), _TRAINED_ON.get(model))
+        if name is not None and trains_on_class_ids(model, self._head):
             raise ValueError(
-                f"The validation batches number the class {differing[0]!r} otherwise than the "
-                "training batches, and the loss reads class ids. Give both samplers the same "
+                f"The held-out batches number the class {name!r} otherwise than the training "
+                "batches, and the loss reads class ids. Give both samplers the same "
                 "`class_names`, such as the training batches' attribute of that name."
             )
 
@@ -191,6 +208,16 @@ class BalancedBatches(HostSequence):
                 expected = "one that returns a tuple (x, y) or (x, y, weights)"
                 raise TypeError(invalid("function", expected, f"a {type(batch).__name__} from it"))
         return batch
+
+
+def class_names_of(data: Any) -> Optional[List[Any]]:
+    return data.class_names if isinstance(data, BalancedBatches) else None
+
+
+def first_renumbered(names: Optional[List[Any]], others: Optional[List[Any]]) -> Any:
+    """The first of the class `names` that has another number, or none, among `others`."""
+    pairs = itertools.zip_longest(names, others) if names and others else ()
+    return next((a for a, b in pairs if a is not None and id_key(a) != id_key(b)), None)
 
 
 def _without_lists(batch: Tuple[Any, ...]) -> Tuple[Any, ...]:

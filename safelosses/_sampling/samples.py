@@ -59,6 +59,8 @@ def _column(values: Any, name: str, size: int) -> Any:
     _require_listed(values, name)
     if len(values) != size:
         raise ValueError(invalid(name, f"{size} samples long, as `y` is", f"{len(values)} samples"))
+    if hasattr(values, "tolist") and hasattr(values, "isna") and is_uneven(np.asarray(values)):
+        values = values.tolist()  # A column of pandas that holds lists.
     if isinstance(values, (list, tuple)):
         if all(isinstance(sample, (str, bytes)) for sample in values):
             return Texts(values)
@@ -118,7 +120,8 @@ def read_targets(y: Any, by: Optional[str], class_names: Any) -> Targets:
         ids = _number_classes(labels)
         if labels.dtype.kind not in "OSU" and class_names is None:
             return Targets(labels, ids, None)
-        return _by_name(labels, ids, class_names)  # Most hosts refuse strings.
+        # Most hosts refuse strings.
+        return _by_name(labels, ids, _categories(y) if class_names is None else class_names)
     by = choice("by", next(iter(y), None) if by is None else by, list(y))
     balanced = read_targets(y[by], None, class_names)
     targets = {key: _column(y[key], f"y[{key!r}]", len(balanced.ids)) for key in y if key != by}
@@ -128,6 +131,12 @@ def read_targets(y: Any, by: Optional[str], class_names: Any) -> Targets:
                 invalid(f"y[{key!r}]", "numbers, with no value missing", "objects or strings")
             )
     return balanced._replace(given={**y, **targets, by: balanced.given}, head=by)
+
+
+def _categories(y: Any) -> Any:
+    """Those of a categorical column of pandas, which keeps them all in any split. Or None."""
+    dtype = next(iter(y.dtypes)) if hasattr(y, "columns") else getattr(y, "dtype", None)
+    return getattr(dtype, "categories", None)
 
 
 def _by_name(labels: np.ndarray, ids: np.ndarray, class_names: Any) -> Targets:

@@ -33,6 +33,7 @@ def scores_of(hits):
         )
         scores[f"recall_at_{k}"], scores[f"ndcg_at_{k}"] = any(hits[:k]), gain / best
         scores[f"map_at_{k}"] = sum(precisions[:k]) / min(k, r)
+        scores[f"trec_recall_at_{k}"] = sum(hits[:k]) / r
     return scores
 
 
@@ -111,6 +112,33 @@ def test_the_scores_of_matches_at_ranks_2_and_4_and_5():
     assert_close(scores["ndcg_at_4"], (1 / np.log2(3) + 1 / np.log2(5)) / (1.5 + 1 / np.log2(3)))
 
 
+def test_one_of_four_matches_among_the_first_three():
+    scores = evaluate_retrieval([[-1]], [1], np.arange(6)[:, None], [0, 1, 0, 1, 1, 1], ks=[3])
+    assert (scores["recall_at_3"], scores["trec_recall_at_3"]) == (1, 0.25)
+
+
+def test_the_scores_equal_those_of_trec_eval():
+    trec = pytest.importorskip("pytrec_eval", reason="no locked environment has it")
+    names = {"map": "map", "mrr": "recip_rank", "r_precision": "Rprec"}
+    for ours, theirs in [("trec_recall", "recall"), ("recall", "success"), ("ndcg", "ndcg_cut")]:
+        names.update({f"{ours}_at_{k}": f"{theirs}_{k}" for k in (1, 5, 10)})
+    grades = {str(q): dict.fromkeys(map(str, RELEVANT[q]), 1) for q in range(1, 9)}
+    run = {q: {str(g): float(POINTS[int(q)].dot(POINTS[g])) for g in range(9, 30)} for q in grades}
+    by_query = trec.RelevanceEvaluator(grades, set(names.values())).evaluate(run).values()
+    scores = evaluate_retrieval(query_labels=RELEVANT, **JUDGED, distance_metric="dot")
+    for ours, theirs in names.items():
+        assert_close(scores[ours], np.mean([each[theirs] for each in by_query]), 1e-12)
+
+
+def test_ranking_by_the_dot_product():
+    rankings = [9 + np.argsort(-POINTS[9:].dot(query)) for query in POINTS[:9]]
+    right = [scores_of([g in RELEVANT[q] for g in rankings[q]]) for q in range(1, 9)]
+    scores = evaluate_retrieval(query_labels=RELEVANT, **JUDGED, distance_metric="dot")
+    assert scores == pytest.approx({key: np.mean([x[key] for x in right]) for key in right[0]})
+    with pytest.raises(ValueError, match=r"`distance_metric` must be .* but got 'dot'"):
+        safelosses.TripletHardLoss(distance_metric="dot")
+
+
 def test_sets_of_relevant_ids(either_way):
     right = expected(range(9), range(9, 30), relevant=RELEVANT)
     assert evaluate_retrieval(query_labels=RELEVANT, **JUDGED) == right
@@ -166,6 +194,36 @@ def test_sets_take_no_matrix_of_queries_by_gallery(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 4000**2 / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("queries", [range(12), RANDOM.permutation(30), [3, 3, 7]], ids=len)
+@pytest.mark.parametrize("rounding", [0, 3e-7])
+def test_queries_that_are_all_in_the_gallery_leave_themselves_out(queries, rounding):
+    queries, right = list(queries), expected(queries, range(30))
+    points = POINTS[queries] * np.float32(1 + rounding)
+    assert evaluate_retrieval(points, LABELS[queries], POINTS, LABELS) == right
+    assert (
+        evaluate_retrieval(points, np.eye(9)[LABELS[queries]], POINTS, np.eye(9)[LABELS]) == right
+    )
+    for own in (lambda q: set(), lambda q: {q}):
+        relevant = [set(np.flatnonzero(LABELS[q] == LABELS)) - own(q) for q in queries]
+        assert evaluate_retrieval(points, relevant, POINTS, range(30)) == right
+
+
+def test_queries_that_only_resemble_the_gallery_keep_their_matches():
+    def recall(queries, gallery=POINTS, **groups):
+        return evaluate_retrieval(queries, LABELS, gallery, LABELS, **groups)["recall_at_1"]
+
+    assert recall(POINTS) < 0.9
+    assert recall(POINTS + 1e-3) == 1
+    assert recall(POINTS + np.eye(30, 3, -29) * 1e-2) == 1  # One query is a new sample.
+    assert recall(np.float64(POINTS) + 1e6 + 0.03, np.float64(POINTS) + 1e6) == 1
+    assert recall(POINTS, query_groups=[0] * 30, gallery_groups=[1] * 30) == 1
+
+
+def test_pairs_that_have_collapsed_are_not_taken_for_queries_with_no_match():
+    codes, gallery = np.eye(4) * [[1], [0], [0], [0]], [0, 0, 1, 2, 3]
+    assert evaluate_retrieval(codes, range(4), codes[gallery], gallery)["recall_at_1"] == 0.25
 
 
 def test_a_bad_metric_is_offered_only_what_works():

@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 
 import safelosses
+from safelosses._compat.sequence import batches_of
+from tests.support.hosts import TF
 from tests.support.models import build
 from tests.support.running import assert_close, run
 
@@ -105,6 +107,79 @@ def test_a_given_measure_wins(host):
     assert (logs["recall_at_1"], logs["retrieval_recall_at_1"], logs["as_the_loss"]) == (0, 0, 1)
 
 
+def two_heads(host, as_dict=False):
+    source = host.keras.layers.Input((2,))
+    heads = {name: host.keras.layers.Activation("linear", name=name)(source) for name in "ba"}
+    outputs = {"z": heads["b"], "y": heads["a"]} if as_dict else list(heads.values())
+    return host.keras.Model(source, outputs), host.keras.Model(source, heads["a"])
+
+
+@pytest.mark.parametrize("form", ["list", "names", pytest.param("dict", marks=pytest.mark.slow)])
+def test_each_head_is_scored_by_the_distance_of_its_own_loss(host, form):
+    if form == "dict" and host.old_loop:
+        pytest.skip("the old training loop flattens a dict of outputs")
+    model, embedder = two_heads(host, form == "dict")
+    keys = "zy" if form == "dict" else "ba"
+    losses = [safelosses.TripletHardLoss(), safelosses.SupConLoss()]
+    metrics = {keys[0]: [safelosses.RecallAtK(name="l2")], keys[1]: [safelosses.RecallAtK()]}
+    model.compile(
+        host.sgd(0.0), losses if form == "list" else dict(zip(keys, losses)), metrics=metrics
+    )
+    targets = dict.fromkeys(keys, Y) if form == "dict" else [Y, Y]
+    logs = logged(model, safelosses.RetrievalCallback(X, Y, embedder=embedder), y=targets)
+    assert [value for name, value in logs.items() if name.endswith("l2")] == [0]
+    assert [value for name, value in logs.items() if name.endswith("recall_at_1")][:2] == [1, 1]
+
+
+def test_an_embedder_that_is_neither_head_needs_a_distance(host):
+    model, _ = two_heads(host)
+    model.compile("sgd", [safelosses.TripletHardLoss(), safelosses.SupConLoss()])
+    callback = safelosses.RetrievalCallback(X, Y, embedder=frozen(host, "mse"))
+    callback.set_model(model)
+    with pytest.raises(ValueError, match="`distance_metric` must be given"):
+        callback.on_train_begin()
+
+
+@pytest.mark.parametrize("last, recall", [("nothing", 1), ("temperature", 0.5), ("own", 0.5)])
+def test_towers_with_no_temperature_are_ranked_as_the_loss_sees_them(host, last, recall):
+    if last == "own" and (host.graph or TF < (2, 7)):
+        pytest.skip("no model can be made of the last layers alone, to try them")
+    keras, tower = host.keras, host.keras.Model(*build(host, X))
+    sources = [keras.layers.Input((2,)) for _ in range(2)]
+    tuples = keras.layers.Reshape((2, 2))(keras.layers.Concatenate()([*map(tower, sources)]))
+    layer = {
+        "nothing": keras.layers.Activation("linear"),
+        "temperature": safelosses.LearnedTemperature(keras=keras),
+        "own": keras.layers.Lambda(lambda x: 4 * tf.math.l2_normalize(x, -1)),
+    }[last]
+    model = keras.Model(sources, layer(tuples))
+    model.compile("sgd", safelosses.InfoNCELoss(None))
+    sets = np.float32([[1, 0.2], [1, -2]]), [1, 0], np.float32([[1, 0], [3, 3]]), [0, 1]
+    callback, logs = safelosses.RetrievalCallback(*sets, embedder=tower), {}
+    callback.set_model(model)
+    callback.on_epoch_end(0, logs)
+    assert logs["retrieval_recall_at_1"] == recall
+
+
+@pytest.mark.thorough
+def test_recall_beside_a_loss_on_dot_products(host):
+    x = np.float32([[1, 0.2], [3, 3], [0, -2], [1, -0.3]])
+    model = frozen(host, safelosses.SupConLoss(None), x, metrics=[safelosses.RecallAtK()])
+    logs = logged(model, safelosses.RetrievalCallback(x, Y), x=x)
+    assert (logs["recall_at_1"], logs["retrieval_recall_at_1"]) == (0.75, 0.75)
+
+
+def test_a_callback_that_writes_the_logs_must_come_later(host, tmp_path):
+    model, retrieval = frozen(host, "mse"), safelosses.RetrievalCallback(X, Y)
+    writer = host.keras.callbacks.CSVLogger(str(tmp_path / "log.csv"))
+    with pytest.raises(
+        ValueError, match=r"CSVLogger writes .* Move RetrievalCallback to the front"
+    ):
+        logged(model, writer, retrieval, y=X)
+    logged(model, retrieval, writer, y=X)
+    assert "retrieval_map" in (tmp_path / "log.csv").read_text()
+
+
 def clusters():
     y = np.arange(24) % 6
     return (10 * np.eye(6)[y] + np.random.RandomState(0).rand(24, 6)).astype(np.float32), y
@@ -128,6 +203,16 @@ def test_shuffled_inputs_alone_are_refused(host):
     assert logged(model, in_order, x=x, y=y)["retrieval_map"] == 1
     with pytest.raises(ValueError, match="`queries` must be in the order of `query_labels`"):
         logged(model, safelosses.RetrievalCallback(data.shuffle(24).batch(5), y), x=x, y=y)
+
+
+def test_a_dataset_that_is_shuffled_once_keeps_its_order(host):
+    host.needs("tf.data")
+    x, _ = clusters()
+    seed = None if tf.executing_eagerly() else 1
+    data = tf.data.Dataset.from_tensor_slices(x).shuffle(24, seed, False).batch(5)
+    in_its_order = np.concatenate(list(batches_of(data))).argmax(1)
+    callback = safelosses.RetrievalCallback(data, in_its_order)
+    assert logged(frozen(host, "mse", x), callback, x=x, y=x)["retrieval_map"] == 1
 
 
 def test_a_query_never_finds_itself_in_a_gallery_of_the_queries():
@@ -175,6 +260,20 @@ def test_two_samplers_must_agree_before_a_loss_on_class_ids(host):
         validate(safelosses.CosFaceLoss())
     assert_close(validate(safelosses.CosFaceLoss(), class_names=train.class_names), 0)
     assert_close(validate(safelosses.TripletHardLoss()), 0)
+
+
+def test_evaluate_too_needs_the_numbers_that_the_model_was_trained_on(host):
+    model, some = frozen(host, "sparse_categorical_crossentropy", ONE_HOT), NAMES != "ant"
+    fit = model.fit_generator if host.old_loop else model.fit
+    evaluate = model.evaluate_generator if host.old_loop else model.evaluate
+    train = safelosses.balanced_batches(ONE_HOT, NAMES, 3, 2)
+    held_out = functools.partial(safelosses.balanced_batches, ONE_HOT[some], NAMES[some], 2, 2)
+    fit(train, verbose=0)
+    with pytest.raises(ValueError, match="same `class_names`"):
+        evaluate(held_out(), verbose=0)
+    assert_close(evaluate(held_out(class_names=train.class_names), verbose=0), 0)
+    fit(held_out(), verbose=0)  # From now on, these are its numbers.
+    assert evaluate(held_out(), verbose=0) > 1
 
 
 def test_token_lists_padded_in_map_train(host):

@@ -178,6 +178,32 @@ def test_string_labels_come_out_as_numbers():
     assert labels.tolist() == (1 - samples % 2).tolist()
 
 
+@pytest.fixture
+def pd():
+    return pytest.importorskip("pandas", reason="it is installed on TF 2.15 and the newest")
+
+
+def test_a_categorical_keeps_its_own_numbers_in_a_split_that_lacks_a_class(pd):
+    codes, names = np.array([0, 2, 0, 2]), ["low", "mid", "high"]
+    column = pd.Categorical.from_codes(codes, names)
+    for y in (column, pd.Series(column), pd.DataFrame({"level": column})):
+        batches = balanced_batches(codes, y, 2, 2)
+        assert batches.class_names == names
+        np.testing.assert_array_equal(*batches[0])
+    x, y = balanced_batches(codes, column, 2, 2, class_names=names[::-1])[0]
+    np.testing.assert_array_equal(2 - x, y)
+    np.testing.assert_array_equal(*balanced_batches(codes, pd.Categorical(codes), 2, 2)[0])
+
+
+@pytest.mark.parametrize("rows", [np.eye(4).tolist(), list(np.eye(4, 3)), [[1], [2, 3], [4], [5]]])
+def test_a_column_of_lists_is_read_as_a_list(pd, rows):
+    ours, right = (
+        balanced_batches(x, [0, 0, 1, 1], 2, 2, 0)[0][0]
+        for x in (pd.Series(rows, [9, 8, 7, 6]), rows)
+    )
+    assert (ours.dtype, ours.tolist()) == (right.dtype, right.tolist())
+
+
 def test_several_targets_follow_their_samples():
     names = [f"name {label}" for label in LABELS]
     targets = {"age": np.arange(24) / 2, "who": names, "kind": [0, 1] * 12}
