@@ -89,6 +89,11 @@ class Chunked(Keras3Layer):
         return self.layer.compute_mask(inputs, mask)
 
     @property
+    def _in_chunks(self) -> Any:
+        """For the search for a lost mask, which goes on inside it."""
+        return self.layer
+
+    @property
     def metrics(self) -> List[Any]:
         """None. A compiled model's idle tracker would be logged as the loss of the outer one."""
         return []

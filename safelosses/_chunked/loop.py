@@ -4,6 +4,8 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import tensorflow as tf
 
+from safelosses._compat.stateless import never_inlined
+
 Tensors = List[Any]  # Each is a tensor or None.
 
 
@@ -33,7 +35,7 @@ def over_chunks(
     known = _first(batch).shape[0]
     rows = None if known is None or (known > size and known % size) else min(known, size)
     specs = _each(lambda x: tf.TensorSpec([rows, *x.shape[1:]], x.dtype), batch)
-    traced = tf.function(step, autograph=False).get_concrete_function(
+    traced = never_inlined(step).get_concrete_function(
         specs, [tf.TensorSpec(seed.shape, seed.dtype) for seed in seeds]
     )
     check_graph(traced.graph)
@@ -85,7 +87,7 @@ def _in_a_graph(
     turns = tf.maximum(count - 1, 0) // chunk_size
     like = step.structured_outputs
     stores = [tf.TensorArray(x.dtype, turns + 1) for x in _present(like.per_sample)]
-    sums = [tf.zeros(x.shape, x.dtype) for x, term in zip(weights, like.summed) if term is not None]
+    sums = [_zeros(x) for x, term in zip(weights, like.summed) if term is not None]
 
     def advance(turn: Any, rows: Any, stores: Any, sums: Any, seeds: Any) -> Tuple[Any, ...]:
         samples = turn * chunk_size + tf.range(rows)
@@ -116,6 +118,11 @@ def _add(total: tf.Tensor, term: Any) -> tf.Tensor:
     if isinstance(term, tf.IndexedSlices):
         return tf.tensor_scatter_nd_add(total, term.indices[:, None], term.values)
     return total + term
+
+
+def _zeros(like: Any) -> tf.Tensor:
+    """The graph optimiser would turn `tf.zeros` into a constant, and copy that in every pass."""
+    return tf.raw_ops.Empty(shape=like.shape.as_list(), dtype=like.dtype, init=True)
 
 
 def _padded(tensor: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

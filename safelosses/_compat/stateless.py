@@ -37,3 +37,8 @@ def with_custom_gradient(function: Callable[..., Any], sources: List[tf.Tensor])
         with contextlib.suppress(*_RENAMED):
             _free_with_its_graph(output.op)
     return output
+
+
+def never_inlined(function: Callable[..., Any]) -> Any:
+    """A `tf.function` that is optimised once, and not again for each place that calls it."""
+    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})

@@ -4,10 +4,15 @@ from tests.support import hosts
 
 
 @pytest.fixture
-def keras():
-    """Keras 3, with its weights seeded."""
+def keras_3():
     host = next((each for each in hosts.available() if each.keras_3), None)
     if host is None:
         pytest.skip("`Chunked` needs Keras 3")
-    host.keras.utils.set_random_seed(0)
-    return host.keras
+    return host
+
+
+@pytest.fixture
+def keras(keras_3):
+    """The package, with its weights seeded."""
+    keras_3.keras.utils.set_random_seed(0)
+    return keras_3.keras

@@ -22,7 +22,6 @@ from tests.support.running import assert_close
 RANDOM = np.random.RandomState(0)
 X = RANDOM.normal(size=(8, 4)).astype(np.float32)
 TOKENS = RANDOM.randint(1, 11, (8, 5)) * (np.arange(5) < RANDOM.randint(1, 6, (8, 1)))
-both = pytest.mark.parametrize("mode", ["eager", "unknown batch"])
 
 
 def encoder(keras):
@@ -34,16 +33,18 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+both = pytest.mark.parametrize("mode", ["eager", slow("unknown batch")])
+
+
 @pytest.mark.parametrize(
     ("mode", "sizes"),
     [
         ("eager", [8, 6, 3, 2, 0]),
         ("unknown batch", [8, 6, 3, 2, 0]),
-        ("known batch", [8, 6]),
-        ("xla, unknown batch", [8, 2]),
-        slow("known batch", [3, 2, 0]),
+        ("xla, unknown batch", [8]),
+        slow("known batch", [8, 6, 3, 2, 0]),
         slow("xla", [8, 6, 2]),
-        slow("xla, unknown batch", [6, 3, 0]),
+        slow("xla, unknown batch", [6, 3, 2, 0]),
     ],
 )
 def test_dropout_is_repeated_in_full_short_and_empty_chunks(keras, mode, sizes):
@@ -182,6 +183,7 @@ def test_masks_pass_in_and_out(keras, mode):
     assert_close(explicit, means)
 
 
+@pytest.mark.slow
 def test_a_tape_around_a_traced_forward_pass(keras):
     layer, x = encoder(keras), tf.constant(X)
     layer(x)

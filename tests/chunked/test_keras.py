@@ -44,35 +44,26 @@ def fitted(model):
     return [np.float32(history["loss"]), *model.get_weights()]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        *(pytest.param({x: True}, marks=pytest.mark.slow) for x in ("jit_compile", "run_eagerly")),
-    ],
-    ids=str,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"jit_compile": True}, {"run_eagerly": True}], ids=str)
 def test_fit_steps_and_logs_as_without_it(keras, options):
     expected = fitted(towers(keras, [plain, plain], run_eagerly=True))
     assert_all_close(fitted(towers(keras, [chunked, chunked], **options)), expected)
 
 
 @pytest.mark.slow
-def test_two_replicas_step_as_one_device_even_with_an_empty_share(keras, host):
-    host.needs("cross_replica")
-    if host.keras_3:
-        expected = fitted(towers(keras, [plain, plain]))
-        with host.two_replicas().scope():
-            model = towers(keras, [chunked, chunked])
-        assert_all_close(fitted(model)[1:], expected[1:])
-    else:
-        pytest.skip("`Chunked` needs Keras 3")
+def test_two_replicas_step_as_one_device_even_with_an_empty_share(keras, keras_3):
+    keras_3.needs("cross_replica")
+    expected = fitted(towers(keras, [plain, plain]))
+    with keras_3.two_replicas().scope():
+        model = towers(keras, [chunked, chunked])
+    assert_all_close(fitted(model)[1:], expected[1:])
 
 
 @pytest.mark.slow
-def test_each_replica_repeats_its_own_dropout(keras, host):
-    host.needs("replicas")
-    strategy = host.two_replicas()
+def test_each_replica_repeats_its_own_dropout(keras, keras_3):
+    keras_3.needs("replicas")
+    strategy = keras_3.two_replicas()
     with strategy.scope():
         layer = chunked(keras.layers.Dropout(0.5))
 
@@ -98,6 +89,24 @@ def test_a_mask_reaches_the_next_layer_and_the_loss(keras):
         model = keras.Model(tokens, [steps, wrap(layers.GlobalAveragePooling1D())(steps)])
         model.compile("sgd", [safelosses.SequenceLoss(), "mse"], run_eagerly=True)
         return model.test_on_batch(TOKENS, [TOKENS, np.ones((8, 11))])
+
+    assert_close(loss(chunked), loss(plain))
+
+
+def test_a_mask_that_is_lost_inside_is_found_as_without_it(keras):
+    """The recurrent layers of Keras 3.16 drop it."""
+
+    def loss(wrap):
+        keras.utils.set_random_seed(0)
+        layers = keras.layers
+        steps = [
+            layers.Embedding(11, 4, mask_zero=True),
+            layers.SimpleRNN(11, return_sequences=True),
+        ]
+        tokens = keras.Input([5], dtype="int32")
+        model = keras.Model(tokens, wrap(keras.Sequential(steps))(tokens))
+        model.compile("sgd", safelosses.SequenceLoss(), run_eagerly=True)
+        return model.test_on_batch(TOKENS, TOKENS)
 
     assert_close(loss(chunked), loss(plain))
 
