@@ -91,7 +91,7 @@ def _norms(points: tf.Tensor) -> tf.Tensor:
 def _two_parts(values: tf.Tensor) -> List[tf.Tensor]:
     """They add up to `values`. A recent GPU keeps only 10 bits of each float32 in a product."""
     bits = tf.bitcast(tf.stop_gradient(values), tf.int32)
-    leading = tf.stop_gradient(tf.bitcast(bits // 2**13 * 2**13, tf.float32))
+    leading = tf.stop_gradient(tf.bitcast(tf.bitwise.bitwise_and(bits, -(2**13)), tf.float32))
     return [leading, values - leading]
 
 

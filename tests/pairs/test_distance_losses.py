@@ -183,7 +183,8 @@ def rounded(monkeypatch):
             return matmul(*factors, **options)
         rounded.append(factors)
         bits = (tf.bitcast(factor, tf.int32) + 2**12 for factor in factors)
-        return matmul(*(tf.bitcast(b // 2**13 * 2**13, tf.float32) for b in bits), **options)
+        kept = (tf.bitwise.bitwise_and(b, -(2**13)) for b in bits)
+        return matmul(*(tf.bitcast(b, tf.float32) for b in kept), **options)
 
     monkeypatch.setattr(tf, "matmul", in_tf32)
     return rounded
@@ -220,6 +221,11 @@ def test_the_gradient_of_near_duplicates_survives_that_rounding(name, rounded, m
         error = value_and_gradient(ours, y, x)[1] - right
         assert np.linalg.norm(error) < 0.03 * np.linalg.norm(right)
     assert rounded
+
+
+def test_duplicates_with_a_negative_zero_have_a_finite_gradient():
+    x = np.float32([[-0.0, 1], [-0.0, 1], [-0.0, -1], [0, -1.5]])
+    assert np.isfinite(value_and_gradient(safelosses.lifted_struct_loss, Y, x)[1]).all()
 
 
 def test_semihard_falls_back_on_the_farthest_negative_however_far_the_positive():
