@@ -171,8 +171,7 @@ def test_a_word_with_no_feature_counts(host, merge):
         parts = [embedding(host)(words), embedding(host)(feature)]
         return recurrent(host)(getattr(host.keras.layers, merge)()(parts))
 
-    as_keras_2 = not host.keras_3 or host.version.startswith("3.3.")
-    steps = FEATURE != 0 if as_keras_2 else REAL  # There Keras hands over the mask of both.
+    steps = REAL if host.keras_3 else FEATURE != 0  # Keras 2 hands over what both call real.
     assert_counts(host, model_of(host, body, WORDS, FEATURE), steps, [WORDS, FEATURE])
     assert_tags(host, body, steps, WORDS, FEATURE)
 
@@ -378,7 +377,7 @@ def test_one_masked_step_in_each_sequence_is_no_evidence(host, dropping):
 
 
 def test_padding_in_a_sequence_of_weight_zero_is_no_evidence(host, dropping):
-    loss_of(host, dropping, np.maximum(WORDS, 1))
+    dropping.compile("sgd", safelosses.SequenceLoss())
     weights, logits = np.float32([0, 0, 1]), output_of(host, dropping, WORDS)
     value = dropping.test_on_batch(WORDS, TAGS[..., None], weights)
     assert_close(value, oracles.sequence(TAGS[2:], logits[2:]))

@@ -11,7 +11,7 @@ X, Y = np.float32([[0, 1], [0, 2], [5, 0], [6, 0]]), np.array([0, 0, 1, 1])
 def fit(host, monitor, mode, outputs):
     host.needs("metric objects")
     source = host.keras.Input((2,))
-    model = host.keras.Model(source, [host.keras.layers.Dense(2, name=x)(source) for x in outputs])
+    model = host.keras.Model(source, [host.keras.layers.Dense(1, name=x)(source) for x in outputs])
     model.compile("sgd", ["mse"] * len(outputs), metrics={outputs[0]: [safelosses.RecallAtK()]})
     stopping, y = (
         host.keras.callbacks.EarlyStopping(monitor, mode=mode),
