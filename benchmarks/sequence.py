@@ -1,7 +1,5 @@
 """The losses on sequences against Keras' own, and the fused loss against its three products."""
 
-import itertools
-
 import numpy as np
 import tensorflow as tf
 from batches import normal
@@ -34,19 +32,6 @@ def cross_entropy():
     steps = [training_step(*peer, logits) for peer in [(ours, padded), *peers.values()]]
     ours_ms, *others = milliseconds(*steps, rounds=8)
     for title, theirs_ms in zip(peers, others):
-        yield title, ours_ms, theirs_ms, theirs_ms / ours_ms
-
-
-def ctc():
-    labels, logits = (
-        np.int32(1 + np.random.RandomState(0).randint(79, size=(32, 40))),
-        normal(32, 200, 80),
-    )
-    for title, xla in [("`CTC`", False), ("`CTC`, both under XLA", True)]:
-        losses = safelosses.CTCLoss(), tf.keras.losses.CTC()
-        steps = [training_step(loss, labels, logits, xla=xla) for loss in losses]
-        np.testing.assert_allclose(*(step()[0] for step in steps), rtol=1e-4)
-        ours_ms, theirs_ms = milliseconds(*steps)
         yield title, ours_ms, theirs_ms, theirs_ms / ours_ms
 
 
@@ -90,5 +75,5 @@ def fused_projection():
 
 if __name__ == "__main__":
     headings = [f"Keras' loss on TF {tf.__version__}", "Ours, ms", "Keras, ms", "Speed-up"]
-    print_table(headings, itertools.chain(cross_entropy(), ctc()))
+    print_table(headings, cross_entropy())
     print_table(["The fused loss", "Ours", "The other", "Ratio"], fused_projection())
