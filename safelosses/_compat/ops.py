@@ -93,6 +93,8 @@ def faster_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
                 return function(*tensors)[0]
             with never_saved():
                 return call(*tensors)
+        if not tf.executing_eagerly() and _have_tangents(tensors):
+            return _recorded(tensors, *with_gradient(*tensors))
         results = tf.custom_gradient(with_gradient)(*tensors)
         if not tf.executing_eagerly():
             with contextlib.suppress(*_RENAMED):
@@ -109,16 +111,45 @@ def _under_nested_tapes(tensors: Sequence[tf.Tensor]) -> bool:
     return tapes.TFE_Py_TapeSetPossibleGradientTypes(tensors) > 1
 
 
+def _have_tangents(tensors: Sequence[tf.Tensor]) -> bool:
+    with contextlib.suppress(*_RENAMED):  # From TF 2.1. No release has a public way to ask.
+        forward = importlib.import_module("tensorflow.python.eager.forwardprop_util")
+        return bool(forward.pack_tangents(list(tensors))[1])
+    return False
+
+
+def _recorded(tensors: Sequence[tf.Tensor], results: Any, gradient: Callable[..., Any]) -> Any:
+    """Forward mode in a graph ignores `tf.custom_gradient`, and takes hidden ops for constants."""
+    with _recording().stop_recording():
+        results = tf.nest.map_structure(tf.identity, results)
+
+    def listed(*upstream: Any) -> Any:
+        return tf.nest.flatten(gradient(*upstream))
+
+    _recording().record_operation("FasterGradient", tf.nest.flatten(results), tensors, listed)
+    if not _have_tangents(tf.nest.flatten(results)):  # It stops any tape inside the gradient.
+        raise NotImplementedError(
+            "Inside a `tf.function`, a `ForwardAccumulator` cannot follow the loop of this loss "
+            "or of its gradient. Use a `GradientTape` in its place."
+        )
+    return results
+
+
+def _recording() -> Any:
+    """No release has a public way to steer all tapes."""
+    module = "record" if TF_RELEASE >= (2, 13) else "tape"
+    return importlib.import_module(f"tensorflow.python.eager.{module}")
+
+
 def hidden_from_tapes() -> Any:
     """A context for loops and branches that get a custom gradient or none.
 
     A persistent tape would differentiate them just in case, which takes seconds. A gradient that
     uses their results must take those through `shown_to_tapes`, or a second derivative is wrong.
     """
-    module = "record" if TF_RELEASE >= (2, 13) else "tape"  # No release has a public way.
     if keeps_custom_gradients():
         with contextlib.suppress(*_RENAMED):
-            return importlib.import_module(f"tensorflow.python.eager.{module}").stop_recording()
+            return _recording().stop_recording()
     return contextlib.ExitStack()  # It does nothing.
 
 

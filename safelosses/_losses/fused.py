@@ -4,7 +4,13 @@ from typing import Any, List, Optional
 
 import tensorflow as tf
 
-from safelosses._compat.ops import faster_gradient, hidden_from_tapes, keeps_custom_gradients, where
+from safelosses._compat.ops import (
+    faster_gradient,
+    hidden_from_tapes,
+    keeps_custom_gradients,
+    shown_to_tapes,
+    where,
+)
 from safelosses._core.softmax import cross_entropy_with_ids
 from safelosses._core.targets import zero_rows_unless, zero_unless
 from safelosses._pairs.blocks import fold
@@ -16,6 +22,7 @@ def fused_cross_entropy(
     hidden: tf.Tensor,
     kernel: tf.Tensor,
     bias: Optional[tf.Tensor],
+    cap: Optional[tf.Tensor],
     ids: tf.Tensor,
     weights: tf.Tensor,
     smoothing: Optional[tf.Tensor],
@@ -23,16 +30,17 @@ def fused_cross_entropy(
     """The weighted sum of the cross-entropies of `hidden @ kernel + bias` against `ids`.
 
     `hidden` is [N, H], `kernel` [H, V], and `ids` and `weights` [N]. Steps of weight 0 are skipped.
+    With a constant `cap`, the logits are `cap * tanh` of those.
     """
     live = tf.not_equal(weights, 0)
     hidden = zero_rows_unless(hidden, live)
-    if bias is not None:  # As one more row of the kernel, it costs no pass over the logits.
-        hidden = tf.pad(hidden, [[0, 0], [0, 1]], constant_values=1)
-        lowest = tf.constant(-1e30, bias.dtype)  # In a product, -inf would give NaN.
-        kernel = tf.concat([kernel, where(bias < lowest, lowest, bias)[None]], 0)
+    if bias is not None:
+        lowest = tf.constant(-1e30, bias.dtype)  # Times a weight of 0, -inf would give NaN.
+        bias = where(bias < lowest, lowest, bias)
     if not keeps_custom_gradients():
-        steps = cross_entropy_with_ids(tf.matmul(hidden, kernel), ids, live, smoothing)
-        return tf.reduce_sum(steps * weights)
+        logits = _projected(hidden, kernel, bias)
+        logits = logits if cap is None else cap * tf.tanh(logits)
+        return tf.reduce_sum(cross_entropy_with_ids(logits, ids, live, smoothing) * weights)
 
     size = tf.size(ids)
     block = tf.clip_by_value(size, 1, BLOCK_STEPS)
@@ -46,58 +54,86 @@ def fused_cross_entropy(
         packed = tf.math.unsorted_segment_sum(values, places, blocks * block)
         return tf.reshape(packed, tf.concat([[blocks, block], tf.shape(values)[1:]], 0))
 
+    def slopes(ids: Any, hidden: Any, weights: Any, kernel: Any, offset: Any, share: Any) -> Any:
+        offset, share = None if bias is None else offset, None if smoothing is None else share
+        return _of_block(ids, hidden, weights, kernel, offset, share, cap)
+
+    def as_one_block(hidden: tf.Tensor, weights: tf.Tensor, *shared: tf.Tensor) -> Any:
+        """For a second derivative, which needs all the logits anyway."""
+        states = tf.reshape(hidden, [blocks * block, -1])
+        flat = tf.reshape(block_ids, [-1]), states, tf.reshape(weights, [-1])
+        of_hidden, steps, *others = slopes(*flat, *shared)
+        return [tf.reshape(of_hidden, tf.shape(hidden)), tf.reshape(steps, [blocks, -1]), *others]
+
     # Each block's gradients are taken while its logits exist, so none is computed twice.
     @faster_gradient
-    def total(hidden: tf.Tensor, kernel: tf.Tensor, weights: tf.Tensor, share: tf.Tensor) -> Any:
+    def total(hidden: tf.Tensor, weights: tf.Tensor, kernel: tf.Tensor, *more: tf.Tensor) -> Any:
         def add_block(index: tf.Tensor, sums: List[tf.Tensor]) -> List[tf.Tensor]:
-            states, targets, counts = (tf.gather(x, index) for x in (hidden, block_ids, weights))
-            of_hidden, of_kernel, steps, lead = _of_block(
-                states, targets, counts, kernel, smoothing is not None, share
-            )
+            targets, states, counts = (tf.gather(x, index) for x in (block_ids, hidden, weights))
+            parts = slopes(targets, states, counts, kernel, *more)
             placed = [
                 tf.tensor_scatter_nd_update(whole, [[index]], part[None])
-                for whole, part in zip(sums, (of_hidden, steps, lead))
+                for whole, part in zip(sums[:2], parts)
             ]
-            return [*placed, sums[-1] + of_kernel]
+            return [*placed, *map(tf.add, sums[2:], parts[2:])]
 
         with hidden_from_tapes():
-            zeros = [*map(tf.zeros_like, (hidden, weights, weights))]
-            zeros.append(tf.zeros(tf.reverse(tf.shape(kernel), [0]), kernel.dtype))
-            of_hidden, steps, lead, of_kernel = fold(add_block, 0, needed, zeros)
-        gradients = of_hidden, tf.transpose(of_kernel), steps, tf.reduce_sum(lead * weights)
+            zeros = [*map(tf.zeros_like, (hidden, weights, *more))]
+            zeros.insert(2, tf.zeros(tf.reverse(tf.shape(kernel), [0]), kernel.dtype))
+            sums = fold(add_block, 0, needed, zeros)
 
         def gradient(upstream: tf.Tensor) -> List[tf.Tensor]:
+            shown = shown_to_tapes(sums, as_one_block, hidden, weights, kernel, *more)
+            of_hidden, steps, of_kernel, *others = shown
+            gradients = of_hidden, steps, tf.transpose(of_kernel), *others
             return [tf.math.multiply_no_nan(each, upstream) for each in gradients]
 
-        return tf.reduce_sum(steps * weights), gradient
+        return tf.reduce_sum(sums[1] * weights), gradient
 
     block_ids = in_blocks(zero_unless(ids, live))
-    share = tf.convert_to_tensor(0 if smoothing is None else smoothing, hidden.dtype)
-    return total(in_blocks(hidden), kernel, in_blocks(weights), share)
+    more = (tf.convert_to_tensor(0 if x is None else x, hidden.dtype) for x in (bias, smoothing))
+    return total(in_blocks(hidden), in_blocks(weights), kernel, *more)
+
+
+def _projected(hidden: tf.Tensor, kernel: tf.Tensor, bias: Optional[tf.Tensor]) -> tf.Tensor:
+    product = tf.matmul(hidden, kernel)
+    return product if bias is None else tf.nn.bias_add(product, bias)
 
 
 def _of_block(
-    hidden: tf.Tensor,
     ids: tf.Tensor,
+    hidden: tf.Tensor,
     weights: tf.Tensor,
     kernel: tf.Tensor,
-    smooths: bool,
-    share: tf.Tensor,
+    bias: Optional[tf.Tensor],
+    share: Optional[tf.Tensor],
+    cap: Optional[tf.Tensor],
 ) -> List[tf.Tensor]:
-    """The gradients for `hidden` and `kernel` [V, H], each loss, and its slope for `share`."""
-    logits = tf.matmul(hidden, kernel)
+    """The gradients for `hidden`, `weights`, `kernel` as [V, H], `bias` and the smoothing `share`.
+
+    That for `weights` is each step's loss. That for what is None is 0.
+    """
+    logits, zero = _projected(hidden, kernel, bias), tf.zeros([], hidden.dtype)
+    if cap is not None:
+        squashed = tf.tanh(logits)
+        logits = cap * squashed
     targets = tf.stack([tf.range(tf.size(ids)), ids], 1)
     peak, on_id = tf.reduce_max(logits, 1), tf.gather_nd(logits, targets)
-    lead = on_id - tf.reduce_mean(logits, 1) if smooths else tf.zeros_like(peak)
+    lead = zero if share is None else on_id - tf.reduce_mean(logits, 1)
     with tf.control_dependencies([on_id, lead]):  # Then the odds can take the logits' memory.
         odds = tf.exp(logits - peak[:, None])
     sums = tf.reduce_sum(odds, 1)
+    steps = tf.math.log(sums) + (peak - on_id)
 
-    # The gradient for the logits is `errors * scale`. The scale goes on the smaller matrices.
-    errors, scale = odds, (weights / sums)[:, None]
-    if smooths:
+    # The gradient for the projection is `errors * scale`. The scale goes on the smaller matrices.
+    errors, scale, on_target = odds, (weights / sums)[:, None], sums
+    if share is not None:
         errors -= (share * sums / tf.cast(tf.shape(kernel)[1], sums.dtype))[:, None]
-    errors = tf.tensor_scatter_nd_sub(errors, targets, (1 - share) * sums)
+        steps, on_target = steps + share * lead, (1 - share) * sums
+    errors = tf.tensor_scatter_nd_sub(errors, targets, on_target)
+    if cap is not None:
+        errors, scale = tf.raw_ops.TanhGrad(y=squashed, dy=errors), cap * scale
     of_hidden = tf.matmul(errors, kernel, transpose_b=True) * scale
     of_kernel = tf.matmul(errors, hidden * scale, transpose_a=True)  # [V, H] is the faster way.
-    return [of_hidden, of_kernel, tf.math.log(sums) + (peak - on_id) + share * lead, lead]
+    of_bias = zero if bias is None else tf.matmul(scale, errors, transpose_a=True)[0]
+    return [of_hidden, steps, of_kernel, of_bias, tf.reduce_sum(lead * weights)]

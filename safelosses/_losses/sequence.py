@@ -47,8 +47,10 @@ class SequenceLoss(StepLoss):
         label_smoothing: the fraction of each target that is spread evenly over all classes, as in
             Keras. It builds no one-hot vectors.
         fuse_projection: in a graph, compute the loss from the input of the model's last `Dense`, a
-            block of steps at a time, so that the logits [B, T, V] never exist. It needs ids, and a
-            scalar result. A metric on the logits builds them again. Eagerly it changes nothing.
+            block of steps at a time, so that the logits [B, T, V] never exist. A tied embedding
+            serves too, and a constant scale or a soft cap, `tanh(x / c) * c`, may follow. It needs
+            ids, and a scalar result. A metric on the logits builds them again, as does a second
+            derivative. Eagerly it changes nothing.
         reduction: with the default flags, "none" gives the weighted steps [B, T], and "sum" their
             sum. With other flags, leave it at its default.
 
@@ -121,8 +123,9 @@ class SequenceLoss(StepLoss):
         del settings["fuse_projection"]
         projection = self._projection(y_pred)
         if projection is not None:
-            y_pred, kernel, transposed, bias = projection
-            settings.update(kernel=tf.transpose(kernel) if transposed else kernel, bias=bias)
+            y_pred, kernel, transposed, bias, cap = projection
+            kernel = tf.transpose(kernel) if transposed else kernel
+            settings.update(kernel=kernel, bias=bias, cap=cap)
         # Hidden states may come from any activation, and nothing behind that is wanted.
         evaluate = SafeLoss._evaluate if "kernel" in settings else StepLoss._evaluate
         return evaluate(self, y_true, y_pred, weights, reduction, **settings)
@@ -136,7 +139,8 @@ class SequenceLoss(StepLoss):
         if projection is None:
             expected = (
                 "the output of a `Dense`, or of a product with one matrix, as `fuse_projection` is "
-                "set. Only a softmax, a reshape or a slice of the steps may follow"
+                "set. Only a constant scale, a soft cap by `tanh`, a softmax, a reshape or a slice "
+                "of the steps may follow"
             )
             maker = getattr(getattr(logits, "op", None), "type", type(logits).__name__)
             raise ValueError(invalid("y_pred", expected, f"the result of {maker}"))
@@ -153,6 +157,7 @@ class SequenceLoss(StepLoss):
         label_smoothing: Any,
         kernel: Optional[tf.Tensor] = None,
         bias: Optional[tf.Tensor] = None,
+        cap: Optional[tf.Tensor] = None,
         **flags: bool,
     ) -> Terms:
         """Each step's weighted loss [B, T], and what its sum is divided by.
@@ -168,7 +173,7 @@ class SequenceLoss(StepLoss):
         counts = weights if average else tf.cast(live, weights.dtype)
         divisor, total_weight = tf.reduce_sum(counts, axes, keepdims=True), tf.reduce_sum(weights)
         if kernel is not None:
-            total, valid = _fused(labels, scores, kernel, bias, weights, smoothing)
+            total, valid = _fused(labels, scores, kernel, bias, cap, weights, smoothing)
             return Terms(total, tf.reshape(divisor, []), total_weight, valid)
 
         as_given = from_logits and softmax_loss_function is not None
@@ -276,6 +281,7 @@ def _fused(
     hidden: tf.Tensor,
     kernel: tf.Tensor,
     bias: Any,
+    cap: Optional[tf.Tensor],
     weights: tf.Tensor,
     smoothing: Any,
 ) -> Checked:
@@ -291,7 +297,8 @@ def _fused(
     ids, weights = tf.reshape(ids, [-1]), tf.reshape(weights, [-1])
     live = tf.not_equal(weights, 0)
     ids, valid = targets.class_ids(ids, tf.shape(kernel)[1], "y_true", live, IGNORE_HINT)
-    return fused_cross_entropy(_by_step(hidden), kernel, bias, ids, weights, smoothing), valid
+    cap = None if cap is None else tf.cast(cap, hidden.dtype)
+    return fused_cross_entropy(_by_step(hidden), kernel, bias, cap, ids, weights, smoothing), valid
 
 
 def _cross_entropy(

@@ -10,8 +10,8 @@ import tensorflow as tf
 import safelosses as sl
 from safelosses._crf import paths
 from tests.support import crf_oracle
-from tests.support.curvature import assert_right_curvature
-from tests.support.hosts import TF
+from tests.support.curvature import assert_right_curvature, assert_right_forward_mode
+from tests.support.hosts import TF, needs
 from tests.support.running import assert_close, needs_eager, numeric_gradient, xla
 
 RANDOM = np.random.RandomState(0)
@@ -134,6 +134,16 @@ def test_a_gradient_penalty(mode):
 
     point = np.concatenate([SCORES, [np.where(bars, 0, TRANSITIONS)]])
     assert_right_curvature(lambda x: likelihood(x[:2], x[2] + bars), expected, point, mode)
+
+
+@needs("second derivatives and forward mode")
+@pytest.mark.slow
+def test_forward_mode_in_a_graph():
+    assert_right_forward_mode(
+        lambda x: likelihood(x, np.float64(TRANSITIONS)),
+        lambda x: crf_oracle.batch(x, TAGS, LENGTHS, TRANSITIONS, [1, 1])["likelihood"],
+        SCORES,
+    )
 
 
 def assert_right_gradients(function, scores):

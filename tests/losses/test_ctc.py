@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from safelosses import CTCLoss, ctc_loss
 from tests.support import oracles
-from tests.support.curvature import assert_right_curvature
+from tests.support.curvature import assert_right_curvature, assert_right_forward_mode
 from tests.support.hosts import needs
 from tests.support.running import (
     assert_close,
@@ -65,6 +65,13 @@ def test_a_gradient_penalty(mode):
         x,
         mode,
     )
+
+
+@needs("second derivatives and forward mode")
+@pytest.mark.slow
+def test_forward_mode_in_a_graph():
+    labels, x = np.array([[1, 2], [2, -1]]), LONGER[:2, :3]
+    assert_right_forward_mode(lambda x: ctc_loss(labels, x), lambda x: oracles.ctc(labels, x), x)
 
 
 @needs("second derivatives and forward mode")

@@ -7,6 +7,9 @@ import tensorflow as tf
 import safelosses
 from safelosses import SequenceLoss
 from tests.support import oracles
+from tests.support.curvature import assert_right_curvature, assert_right_forward_mode
+from tests.support.graphs import ops_behind
+from tests.support.hosts import needs
 from tests.support.running import (
     assert_close,
     gradient_of,
@@ -29,35 +32,68 @@ def several_blocks(monkeypatch):
     monkeypatch.setattr("safelosses._losses.fused.BLOCK_STEPS", 4)
 
 
-def oracle(hidden, kernel, bias, weights, smoothing=0.0, ids=IDS):
-    targets = np.eye(7)[ids] * (1 - smoothing) + smoothing / 7
-    return oracles.sequence(targets, np.dot(hidden, kernel) + bias, weights)
+def oracle(hidden, kernel, bias, weights, smoothing=0.0, after=None):
+    targets, logits = (
+        np.eye(7)[IDS] * (1 - smoothing) + smoothing / 7,
+        np.dot(hidden, kernel) + bias,
+    )
+    return oracles.sequence(targets, after(logits) if after else logits, weights)
+
+
+WEIGHTS = (WORDS != 0) * RANDOM.uniform(1, 2, WORDS.shape)
+ARGUMENTS = [TABLE[WORDS], KERNEL, BIAS, np.float32(WEIGHTS), np.float32(0.2)]
+FLAT = np.concatenate([np.ravel(each) for each in ARGUMENTS])
+
+
+def arguments_in(flat, reshape):
+    ends = np.cumsum([np.size(each) for each in ARGUMENTS])
+    return [reshape(flat[end - x.size : end], x.shape) for x, end in zip(ARGUMENTS, ends)]
+
+
+def ours_of_all(flat):
+    hidden, kernel, bias, weights, share = arguments_in(flat, tf.reshape)
+    hidden += np.where(WORDS[..., None], 0, np.nan)
+    ids, weights = np.where(WORDS, IDS, -5), weights * np.float64(WORDS != 0)
+    options = {"bias": bias, "label_smoothing": share}
+    return safelosses.fused_sequence_loss(hidden, kernel, ids, weights, **options)
+
+
+def oracle_of_all(flat):
+    hidden, kernel, bias, weights, share = arguments_in(flat, np.reshape)
+    return oracle(hidden, kernel, bias, weights * (WORDS != 0), share)
 
 
 @pytest.mark.parametrize("mode", ["default", pytest.param("xla", marks=pytest.mark.thorough)])
 def test_the_function_has_every_gradient(mode):
-    weights = np.float32((WORDS != 0) * RANDOM.uniform(1, 2, WORDS.shape))
-    point = [TABLE[WORDS], KERNEL, BIAS, weights, np.float32(0.2)]
-    sizes = np.cumsum([np.size(each) for each in point])
+    value, gradient = run_in(mode, lambda flat: gradient_of(ours_of_all, flat), FLAT)
+    assert_close(value, oracle_of_all(FLAT))
+    assert_close(gradient, numeric_gradient(oracle_of_all, FLAT), 1e-4)
 
-    def parts(flat, reshape):
-        return [reshape(flat[end - x.size : end], x.shape) for x, end in zip(point, sizes)]
 
-    def ours(flat):
-        hidden, kernel, bias, weights, share = parts(flat, tf.reshape)
-        hidden += np.float32(np.where(WORDS[..., None], 0, np.nan))
-        ids = np.where(WORDS, IDS, -5)
-        options = {"bias": bias, "label_smoothing": share}
-        return safelosses.fused_sequence_loss(hidden, kernel, ids, weights, **options)
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "unknown sizes",
+        *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("default", "session", "xla")),
+    ],
+)
+def test_a_gradient_penalty(mode):
+    assert_right_curvature(ours_of_all, oracle_of_all, FLAT, mode)
 
-    def expected(flat):
-        hidden, kernel, bias, weights, share = parts(flat, np.reshape)
-        return oracle(hidden, kernel, bias, weights * (WORDS != 0), share)
 
-    flat = np.concatenate([np.ravel(each) for each in point])
-    value, gradient = run_in(mode, lambda flat: gradient_of(ours, flat), flat)
-    assert_close(value, expected(flat))
-    assert_close(gradient, numeric_gradient(expected, flat), 1e-4)
+@needs("second derivatives and forward mode")
+@pytest.mark.slow
+def test_forward_mode_in_a_graph():
+    assert_right_forward_mode(ours_of_all, oracle_of_all, FLAT)
+
+    def taped(flat):
+        with tf.GradientTape() as tape:
+            tape.watch(flat)
+            value = ours_of_all(flat)
+        return tape.gradient(value, flat)
+
+    with pytest.raises(NotImplementedError, match="Use a `GradientTape` in its place"):
+        assert_right_forward_mode(taped, None, FLAT)
 
 
 def test_no_step_that_counts_gives_zero():
@@ -77,10 +113,10 @@ def language_model(host, head, steps=4, mask_zero=True):
     return model
 
 
-def tied(layers, embedding):
+def tied(layers, embedding, project=lambda x, table: tf.matmul(x, table, transpose_b=True)):
     class Tied(layers.Layer):
         def call(self, hidden):
-            return tf.matmul(hidden, embedding.embeddings, transpose_b=True)
+            return project(hidden, tf.convert_to_tensor(embedding.embeddings))
 
         def compute_mask(self, inputs, mask=None):
             return mask
@@ -99,10 +135,10 @@ HEADS = {
 }
 
 
-def assert_takes_the_plain_step(model, tolerance=1e-3, copies=1, smoothing=0.0):
+def assert_takes_the_plain_step(model, tolerance=1e-3, copies=1, smoothing=0.0, after=None):
     def objective(weights):
         table, kernel, bias = [*weights, *[weights[0].T, 0][len(weights) - 1 :]]
-        return oracle(table[WORDS], kernel, bias, WORDS != 0, smoothing)
+        return oracle(table[WORDS], kernel, bias, WORDS != 0, smoothing, after=after)
 
     start = model.get_weights()
     data = (np.concatenate([each] * copies) for each in (WORDS, IDS[..., None]))
@@ -123,6 +159,60 @@ def test_fit_takes_the_plain_step(host, head, steps):
     model = language_model(host, HEADS[head], steps)
     model.compile(host.sgd(RATE), SequenceLoss(fuse_projection=True, label_smoothing=0.1))
     assert_takes_the_plain_step(model, smoothing=0.1)
+
+
+def as_in_gemma(hidden, table):
+    return tf.tanh(tf.matmul(hidden, tf.transpose(table)) / 1.5) * 1.5
+
+
+def as_in_gpt_2(hidden, table):
+    """transformers passes a layer's list of weights, which becomes a kernel [1, V, H]."""
+    return tf.matmul(hidden, [table], transpose_b=True)
+
+
+# Each head, and what it does to the plain product.
+REAL_HEADS = {
+    "Gemma": (as_in_gemma, lambda x: 1.5 * np.tanh(x / 1.5)),
+    "GPT-2": (as_in_gpt_2, None),
+    "BART": (lambda *inputs: as_in_gpt_2(*inputs) + BIAS[None], lambda x: x + BIAS),
+    "scaled": (lambda *inputs: 0.25 * (as_in_gpt_2(*inputs) + BIAS), lambda x: (x + BIAS) / 4),
+}
+
+
+@pytest.mark.parametrize("name", REAL_HEADS)
+def test_fit_takes_the_plain_step_with_the_heads_of_pretrained_models(host, name):
+    project, after = REAL_HEADS[name]
+    model = language_model(host, lambda *parts: tied(*parts, project), None)
+    model.compile(host.sgd(RATE), SequenceLoss(fuse_projection=True, label_smoothing=0.1))
+    assert_takes_the_plain_step(model, smoothing=0.1, after=after)
+
+
+@pytest.mark.slow
+def test_a_soft_cap_in_mixed_precision_and_under_xla(host):
+    host.needs("XLA in compile")
+    with host.policy("mixed_bfloat16"):
+        model = language_model(
+            host, lambda *parts: tied(*parts, lambda x, w: as_in_gemma(x, tf.cast(w, x.dtype)))
+        )
+    model.compile(host.sgd(RATE), SequenceLoss(fuse_projection=True), jit_compile=True)
+    assert_takes_the_plain_step(model, 1e-2, after=REAL_HEADS["Gemma"][1])
+
+
+@pytest.mark.thorough
+def test_a_gradient_penalty_through_a_bias_and_a_soft_cap():
+    def ours(flat):
+        hidden, kernel, bias = arguments_in(flat, tf.reshape)[:3]
+        # In float64, `tf.tanh` may have a custom gradient, and no such op is fused.
+        logits = 3 * tf.raw_ops.Tanh(x=(tf.tensordot(hidden, kernel, 1) + bias) / 2)
+        value = SequenceLoss(fuse_projection=True)(IDS, logits, WEIGHTS)
+        assert not logits.consumers()
+        return value
+
+    def expected(flat):
+        parts = arguments_in(flat, np.reshape)[:3]
+        return oracle(*parts, WEIGHTS, after=lambda x: 3 * np.tanh(x / 2))
+
+    assert_right_curvature(ours, expected, FLAT, "unknown sizes")
 
 
 def test_mixed_precision_and_xla_then_save_and_load(host, tmp_path):
@@ -160,12 +250,7 @@ def test_the_loss_does_not_depend_on_the_logits(host, head, steps):
     class Watching(SequenceLoss):
         def __call__(self, y_true, y_pred, sample_weight=None):
             loss = super().__call__(y_true, y_pred, sample_weight)
-            ops, pending = set(), [loss.op]
-            while pending:
-                op = pending.pop()
-                pending += [] if op in ops else [*(x.op for x in op.inputs), *op.control_inputs]
-                ops.add(op)
-            depends.append(any("MatMul" in op.type for op in ops))
+            depends.append(any("MatMul" in op.type for op in ops_behind(loss)))
             return loss
 
     for fuse in (False, True):
@@ -184,7 +269,14 @@ def test_the_loss_does_not_depend_on_the_logits(host, head, steps):
             True,
         ),
         (lambda h: tf.tensordot(h, KERNEL, 1)[..., ::-1], False),
-        (lambda h: tf.tensordot(h, KERNEL, 1) / 2, False),
+        (lambda h: (tf.tensordot(h, 2 * KERNEL, 1) / tf.sqrt(4.0)) + BIAS[None, None], True),
+        (lambda h: tf.tensordot(h, KERNEL, 1) / tf.reduce_max(h), False),
+        (lambda h: tf.tensordot(h, KERNEL, 1) * BIAS, False),
+        (lambda h: 2 / tf.tensordot(h, KERNEL, 1), False),
+        (lambda h: tf.tanh(tf.tensordot(h, KERNEL, 1)) + BIAS, False),
+        (lambda h: tf.tanh(tf.tanh(tf.tensordot(h, KERNEL, 1))), False),
+        (lambda h: tf.matmul(h, np.stack([KERNEL] * 4)), False),
+        (lambda h: tf.stack([t * tf.tanh(tf.matmul(h[:, t], KERNEL)) for t in range(4)], 1), False),
         (lambda h: tf.tensordot(h, KERNEL, 1) + np.float32(np.ones([4, 7])), False),
         (lambda h: tf.stack([tf.matmul(h[:, t], t * KERNEL) for t in range(4)], 1), False),
     ],
@@ -192,7 +284,14 @@ def test_the_loss_does_not_depend_on_the_logits(host, head, steps):
         "einsum",
         "later steps",
         "classes reversed",
-        "scaled",
+        "scaled before its bias",
+        "scaled by data",
+        "scaled by class",
+        "inverted",
+        "a bias after the cap",
+        "two caps",
+        "a kernel by sequence",
+        "a cap by step",
         "a bias by step",
         "a kernel by step",
     ],

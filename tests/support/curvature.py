@@ -1,4 +1,4 @@
-"""Second derivatives as a gradient penalty takes them, and by finite differences."""
+"""Second derivatives and forward mode, against finite differences."""
 
 import numpy as np
 import tensorflow as tf
@@ -29,3 +29,17 @@ def assert_right_curvature(function, oracle, point, mode):
     expected = (after - before) / 1e-4
     assert np.abs(expected).max() > 0.01
     assert_close(run_in(mode, lambda x: _gradient(penalty, tf.identity(x), mode), point), expected)
+
+
+def assert_right_forward_mode(function, oracle, point):
+    """Inside a `tf.function`, where TensorFlow by itself ignores a custom gradient."""
+    point = np.float64(point)
+    direction = np.random.RandomState(0).normal(size=point.shape)
+
+    def slope(point):
+        with tf.autodiff.ForwardAccumulator(point, tf.constant(direction)) as accumulator:
+            value = tf.reduce_sum(function(point))
+        return accumulator.jvp(value)
+
+    found = tf.function(slope, autograph=False)(tf.constant(point))
+    assert_close(found, np.sum(numeric_gradient(oracle, point) * direction))
