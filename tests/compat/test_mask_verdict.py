@@ -414,8 +414,9 @@ def two_input_subclass(host, masks_both):
 def test_a_subclassed_translator_is_caught_by_its_targets(host):
     model = two_input_subclass(host, masks_both=True)
     assert_counts(host, model, EVERY, [SOURCE, np.maximum(WORDS, 1)])
-    with rejects(DROPPED):
-        loss_of(host, model, [SOURCE, WORDS])
+    for source in (SOURCE, np.maximum(SOURCE, 1)):
+        with rejects(DROPPED):
+            loss_of(host, model, [source, WORDS])
 
 
 def test_segment_ids_of_zero_are_no_padding(host):
