@@ -166,18 +166,16 @@ def run_a_project_that_requires_addons(session, python):
 def old_program(session):
     """Beside TensorFlow alone, `install` and `run` must train old_program.py as Addons did."""
     with temporary_environment(session, "2.15", "old-program") as python:
-        install_pinned(session, python, "2.15")
+        install_pinned(session, python, "2.15", "pip", ROOT)
         real, _ = json.loads(output_of(session, python, COMPAT / "old_program.py"))
+        output_of(session, python, COMPAT / "install_checks.py")
 
     with temporary_environment(session, NEWEST, "old-program") as python:
         pins = lock_of(NEWEST)
         session.run(
             "uv", "pip", "install", "-q", "-p", python, "-c", pins, "tensorflow", "pip", ROOT
         )
-        fail_to_install(session, python)
-        print(output_of(session, python, "-m", "safelosses", "install"), end="")
-        session.run(python, "-m", "pip", "check")
-        assert "Nothing to install" in output_of(session, python, "-m", "safelosses", "install")
+        output_of(session, python, COMPAT / "install_checks.py")  # It leaves Addons installed.
         printed = output_of(session, python, "-m", "safelosses", "run", COMPAT / "old_program.py")
 
     for place, ours in zip(["main process", "worker"], json.loads(printed), strict=True):
@@ -186,19 +184,6 @@ def old_program(session):
         assert ours["beams"] == real["beams"]
         assert math.isclose(ours["rate"], 0.05, rel_tol=1e-6)
         assert ours["loaded loss"] == ours["last loss"] < ours["first loss"] / 2
-
-
-def fail_to_install(session, python):
-    """`install` must change nothing without an index, nor if pip fails on the last package."""
-    listing, command = [python, "-m", "pip", "freeze"], [python, "-m", "safelosses", "install"]
-    before = output_of(session, *listing)
-    (packages,) = Path(python).parents[1].glob("lib/*/site-packages")
-    obstacle = packages / "tensorflow_addons"  # A file, where pip needs a folder.
-    obstacle.touch()
-    for variables, words in [({"PIP_NO_INDEX": "1"}, "Nothing was changed"), ({}, "as they were")]:
-        assert words in session.run(*command, env=variables, success_codes=[1], silent=True)
-        assert output_of(session, *listing) == before
-    obstacle.unlink()
 
 
 @nox.session

@@ -89,6 +89,7 @@ class _Switch:
             self._watch_keywords(cls)
         for base in pairs["Optimizer"]:
             self._watch_methods(base)
+        self._watch_settings(legacy.Optimizer)
         legacy.Optimizer.build = build_legacy  # Programs for the new kind call it.
         read_strings_as(tf.keras, self._kind)
         guard_state(tf.keras, _complain_of_state)
@@ -126,6 +127,18 @@ class _Switch:
 
         cls.__init__ = __init__
 
+    def _watch_settings(self, legacy_base: Any) -> None:
+        """Keras' legacy classes would take `optimizer.weight_decay = 0.1`, and never read it."""
+        assign = legacy_base.__setattr__
+
+        def __setattr__(optimizer: Any, name: str, value: Any) -> None:
+            is_unread = name in ("weight_decay", "use_ema") and type(optimizer) in self._twins
+            if is_unread and self._choice is None and value is not None and value is not False:
+                raise TypeError(_of_other_kind(name, NEW, type(optimizer)))
+            assign(optimizer, name, value)
+
+        legacy_base.__setattr__ = __setattr__
+
     def _watch_methods(self, base: Any) -> None:
         def __init_subclass__(cls: Any, **kwargs: Any) -> None:
             super(base, cls).__init_subclass__(**kwargs)
@@ -153,10 +166,7 @@ class _Switch:
         """Gives `cls`, and the program's classes above it, the bases of the other kind."""
         own = [c for c in cls.__mro__ if kind_of(tf.keras, c) and c not in self._twins]
         if any(each in self._settled for each in own):
-            raise TypeError(
-                f"`{min(reasons)}` belongs to the {kind} kind of optimizer, {_SINCE[kind]}, but "
-                f"{cls.__name__} is of the other kind. {_how_to_get(kind)}"
-            )
+            raise TypeError(_of_other_kind(min(reasons), kind, cls))
         for each in own:
             each.__bases__ = tuple(self._twins.get(base, base) for base in each.__bases__)
 
@@ -180,6 +190,13 @@ def _public_modules() -> List[Any]:
     ]
     # `tf.optimizers` is lazy, and copies the names. Inner modules and those of TF 1 stay legacy.
     return [module for module in (*imported, tf.optimizers) if "experimental" in vars(module)]
+
+
+def _of_other_kind(name: str, kind: str, cls: type) -> str:
+    return (
+        f"`{name}` belongs to the {kind} kind of optimizer, {_SINCE[kind]}, but "
+        f"{cls.__name__} is of the other kind. {_how_to_get(kind)}"
+    )
 
 
 def _complain_of_state(optimizer: Any, kind: str) -> str:

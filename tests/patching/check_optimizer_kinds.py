@@ -113,6 +113,17 @@ def test_a_new_keyword_gets_the_new_kind():
     assert type(optimizers.Adam(use_ema=True)) is optimizers.experimental.Adam
 
 
+def test_a_setting_that_the_legacy_kind_would_never_read_names_the_option():
+    with pytest.raises(TypeError, match=r"`weight_decay` belongs to the new .* --optimizers new"):
+        optimizers.SGD(0.1).weight_decay = 0.5
+    own = type("Own", (optimizers.SGD,), {})(0.1)
+    own.weight_decay = 0.5  # A program's own class may well read it.
+    choose("new")
+    optimizer = optimizers.SGD(0.1)
+    optimizer.weight_decay = 0.5
+    assert_close(first_steps(optimizer)[0], 0.1 + 0.1 * 0.5)
+
+
 def test_a_class_with_no_legacy_twin_reads_lr_and_refuses_decay():
     adamw = optimizers.experimental.AdamW
     assert_close(first_steps(adamw(lr=0.5, weight_decay=0.0)), [0.5, 0.5], 1e-4)
