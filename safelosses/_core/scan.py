@@ -35,4 +35,6 @@ def scan(
     # XLA needs `maximum_iterations` to differentiate a loop. It is the only condition, as a GPU
     # would combine two, and the host would wait for the answer at every step.
     start = (0, list(state), [new_array(dtype) for dtype in output_types])
-    return tf.while_loop(lambda *_: True, body, start, maximum_iterations=length)[1:]
+    # Each step waits for the last, so overlapping them would only pass work between threads.
+    limits = {"maximum_iterations": length, "parallel_iterations": 1}
+    return tf.while_loop(lambda *_: True, body, start, **limits)[1:]

@@ -237,7 +237,7 @@ def test_a_long_label_that_the_model_finds_unlikely(mode):
     assert_close(gradient, np.eye(3)[0] - np.eye(3)[label])
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["default", pytest.param("xla", marks=pytest.mark.slow)])
 def test_sharp_float32_logits_keep_the_shares_of_paths_that_are_close(mode):
     """Every path pays 30,000 for its first frame, which leaves float32 two decimals."""
     labels, x = np.array([[1, -1]] * 4), LONGER.copy()
