@@ -281,7 +281,7 @@ def test_padded_frames_behind_a_layer_that_changes_their_number(host):
         model = host.keras.Model(
             source, layers.Conv1D(3, 2, 2, name="half")(layers.Masking(-7)(source))
         )
-        model.compile("sgd", CTCLoss())
+        model.compile("sgd", CTCLoss(ignore_class=99))  # That says nothing of the frames.
         return model.evaluate(x, np.array([[1]]), verbose=0), model.predict(x, verbose=0)
 
     value, logits = evaluate(x[:, :6])
