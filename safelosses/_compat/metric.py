@@ -1,5 +1,6 @@
 """A running mean that every host takes for a metric of its own."""
 
+import itertools
 from typing import Any, Iterator, NamedTuple, Optional, Tuple
 
 import tensorflow as tf
@@ -112,7 +113,7 @@ def heads_scored_by(metric: Any, model: Any) -> Iterator[Head]:
     elif hasattr(model, "_compile_metrics"):  # Keras 3.
         holder = model._compile_metrics
         lists = [getattr(holder, f"_flat_{kind}metrics", ()) for kind in ("", "weighted_")]
-        names = [getattr(plain or weighted, "output_name", None) for plain, weighted in zip(*lists)]
+        names = [getattr(a or b, "output_name", None) for a, b in itertools.zip_longest(*lists)]
         lists = [[getattr(each, "metrics", ()) for each in by_head] for by_head in lists]
     elif getattr(model, "compiled_metrics", None) is not None:  # Keras 2, from TF 2.2.
         holder = model.compiled_metrics

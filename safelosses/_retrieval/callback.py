@@ -13,7 +13,7 @@ from safelosses._core.arguments import count, invalid
 from safelosses._core.arrays import as_array, id_key
 from safelosses._losses.centres import CosineHead
 from safelosses._pairs.spaces import read_metric_name
-from safelosses._retrieval.distance import MISFITS, distance_for_embedders
+from safelosses._retrieval.distance import distance_for_embedders
 from safelosses._retrieval.evaluation import evaluate_retrieval, read_ks, score_names
 from safelosses._retrieval.samples import GALLERY_NAMES, QUERY_NAMES, are_judgements, check_labels
 from safelosses._sampling.batches import (
@@ -22,6 +22,9 @@ from safelosses._sampling.batches import (
     class_names_of,
     first_renumbered,
 )
+
+# What the versions of Keras raise for inputs that do not fit a model.
+_MISFITS = (AssertionError, LookupError, TypeError, ValueError, tf.errors.InvalidArgumentError)
 
 
 class RetrievalCallback(HostCallback):
@@ -203,7 +206,7 @@ class HeldOut(NamedTuple):
         expected = f"a model from `{self.names[0]}` alone to embeddings [N, D], such as one tower"
         try:
             embeddings = predict(inputs, **options)
-        except MISFITS as error:
+        except _MISFITS as error:
             found = f"one that fails on them with {type(error).__name__}: {error}".rstrip(".")
             raise ValueError(invalid(self.names[3], expected, found)) from error
         if not hasattr(embeddings, "shape"):

@@ -14,9 +14,6 @@ from safelosses._core.compiled import declared_by
 from safelosses._losses.temperature import LearnedTemperature
 from safelosses._pairs.spaces import metric_name
 
-# What the versions of Keras raise for inputs that do not fit a model.
-MISFITS = (AssertionError, LookupError, TypeError, ValueError, tf.errors.InvalidArgumentError)
-
 
 def distance_for_metric(model: Any, metric: Any) -> Any:
     """The `distance_metric` of the loss on the output that a compiled `metric` scores."""
@@ -62,9 +59,8 @@ def _declared(loss: Any) -> Dict[str, Any]:
 
 def _disagree(distances: List[Any]) -> bool:
     """Whether they put neighbours in different orders."""
-    return (
-        len({x if callable(x) else metric_name(x).replace("squared-", "") for x in distances}) > 1
-    )
+    orders = {x if callable(x) else metric_name(x).replace("squared-", "") for x in distances}
+    return len(orders) > 1
 
 
 def _loss_of(head: Head, model: Any) -> Any:
@@ -105,10 +101,10 @@ def _normalises(model: Any, embedders: Sequence[Any]) -> bool:
     random = np.random.RandomState(0)
     probes = [np.float32(random.rand(*(size or 4 for size in place.shape))) for place in starts]
     keras = next(keras for keras in HOSTS.values() if isinstance(model, keras.Model))
-    try:  # Before TF 2.7, no model can start in the middle of another.
+    try:
         rest = keras.Model([place.symbol for place in starts], outputs[0].symbol)
         results = np.concatenate([rest([scale * x for x in probes]) for scale in (1, 3)])
-    except MISFITS:
+    except Exception:  # Layers may refuse made-up input, and before TF 2.7 such a model fails.
         return False
     lengths = np.linalg.norm(np.float64(results), axis=-1)
     return bool(np.ptp(lengths, axis=0).max() < 0.02 * lengths.max())  # Half precision rounds.

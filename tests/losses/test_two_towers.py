@@ -88,7 +88,7 @@ SLICED = r"`y_pred` must be whole embeddings after `LearnedTemperature`.* 2 of t
 WIDE = np.float32(np.random.RandomState(1).normal(size=(6, 3, 4)))
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", ["InfoNCE", pytest.param("SupCon", marks=pytest.mark.slow)])
 def test_matryoshka_slices_come_before_the_layer(host, name):
     (cls, oracle, narrow), keras = LOSSES[name], host.keras
     x = WIDE if narrow.ndim == 3 else WIDE[:, 0]

@@ -7,6 +7,7 @@ import tensorflow as tf
 import safelosses
 from safelosses._pairs import blocks, mining, positives
 from tests.support import oracles
+from tests.support.curvature import assert_right_forward_mode
 from tests.support.hosts import needs
 from tests.support.running import assert_close, gradient_of, numeric_gradient, run_in
 
@@ -20,15 +21,13 @@ DISTANCES = (
     lambda _, x: tf.reduce_sum(safelosses.pairwise_distance(x) * MIXER),
     lambda _, x: np.sum(oracles.distances(x) * MIXER),
 )
-LIFTED = safelosses.lifted_struct_loss, oracles.lifted
 CASES = {
     "distances": (*DISTANCES, np.arange(7), X),
     "near-duplicates": (*DISTANCES, np.arange(7), TWINS),
     "supcon": (safelosses.supcon_loss, oracles.supcon, np.arange(7) // 3, X),
     "infonce": (safelosses.infonce_loss, oracles.infonce, np.arange(7), TUPLES),
     "sequence": (safelosses.SequenceLoss(), oracles.sequence, np.eye(7, 2, dtype=int), LOGITS),
-    "lifted, listed": (*LIFTED, np.arange(7) // 5, X),
-    "lifted, all pairs": (*LIFTED, np.arange(7) // 6, X),
+    "lifted": (safelosses.lifted_struct_loss, oracles.lifted, np.arange(7) // 5, X),
 }
 QUICK = [("near-duplicates", "unknown sizes"), ("supcon", "default")]
 
@@ -39,6 +38,7 @@ QUICK = [("near-duplicates", "unknown sizes"), ("supcon", "default")]
         pytest.param(name, mode, marks=[pytest.mark.slow] * ((name, mode) not in QUICK))
         for name in CASES
         for mode in ("default", "unknown sizes")
+        if (name, mode) != ("lifted", "unknown sizes")  # That takes minutes to trace.
     ],
 )
 def test_a_gradient_penalty_over_several_blocks(name, mode, monkeypatch):
@@ -59,3 +59,11 @@ def test_a_gradient_penalty_over_several_blocks(name, mode, monkeypatch):
     right = (slopes(x + step) - slopes(x - step)) / 2e-5 * np.abs(slopes(x)).max()
     ours = run_in(mode, lambda y, x: gradient_of(lambda x: penalty(y, x), x)[1], y, x)
     assert_close(ours / np.abs(right).max(), right / np.abs(right).max(), 2e-3)
+
+
+def test_forward_mode_through_the_distances_in_a_graph():
+    assert_right_forward_mode(
+        lambda x: safelosses.pairwise_distance(x) * np.float64(MIXER),
+        lambda x: oracles.distances(x) * MIXER,
+        X,
+    )

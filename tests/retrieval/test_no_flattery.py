@@ -119,7 +119,7 @@ def pooled(metric, mode="unknown sizes"):
     )
 
 
-@pytest.mark.parametrize("distance", DISTANCES)
+@pytest.mark.parametrize("distance", ["L2", "cosine", pytest.param("dot", marks=pytest.mark.slow)])
 def test_recall_within_batches(distance):
     recall = pooled(RecallAtK(1, distance))
     for seed in SEEDS:

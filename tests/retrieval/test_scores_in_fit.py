@@ -114,7 +114,9 @@ def two_heads(host, as_dict=False):
     return host.keras.Model(source, outputs), host.keras.Model(source, heads["a"])
 
 
-@pytest.mark.parametrize("form", ["list", "names", pytest.param("dict", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "form", ["names", *(pytest.param(x, marks=pytest.mark.slow) for x in ("list", "dict"))]
+)
 def test_each_head_is_scored_by_the_distance_of_its_own_loss(host, form):
     if form == "dict" and host.old_loop:
         pytest.skip("the old training loop flattens a dict of outputs")
@@ -156,9 +158,11 @@ def test_towers_with_no_temperature_are_ranked_as_the_loss_sees_them(host, last,
     model.compile("sgd", safelosses.InfoNCELoss(None))
     sets = np.float32([[1, 0.2], [1, -2]]), [1, 0], np.float32([[1, 0], [3, 3]]), [0, 1]
     callback, logs = safelosses.RetrievalCallback(*sets, embedder=tower), {}
+    before = repr(model.get_config())
     callback.set_model(model)
     callback.on_epoch_end(0, logs)
     assert logs["retrieval_recall_at_1"] == recall
+    assert repr(model.get_config()) == before
 
 
 @pytest.mark.thorough
