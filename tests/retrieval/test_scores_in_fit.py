@@ -118,8 +118,8 @@ def two_heads(host, as_dict=False):
     "form", ["names", *(pytest.param(x, marks=pytest.mark.slow) for x in ("list", "dict"))]
 )
 def test_each_head_is_scored_by_the_distance_of_its_own_loss(host, form):
-    if form == "dict" and host.old_loop:
-        pytest.skip("the old training loop flattens a dict of outputs")
+    if form == "dict" and (host.old_loop or (host.keras_3 and TF == (2, 16))):
+        pytest.skip("this Keras knows a dict of outputs only by the names of their layers")
     model, embedder = two_heads(host, form == "dict")
     keys = "zy" if form == "dict" else "ba"
     losses = [safelosses.TripletHardLoss(), safelosses.SupConLoss()]
