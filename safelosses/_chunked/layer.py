@@ -13,7 +13,7 @@ from safelosses._compat.loss import keras_mask
 from safelosses._compat.ops import without_autograph
 from safelosses._compat.reading.keras_call import LAYERS
 from safelosses._compat.reading.layer_graphs import inner_layers
-from safelosses._compat.stateless import KERAS_3, Keras3Layer, builds_from_shapes
+from safelosses._compat.stateless import KERAS_3, Keras3Layer, builds_from_shapes, call_layer
 from safelosses._core import config as configs
 from safelosses._core.arguments import count, invalid
 
@@ -71,7 +71,7 @@ class Chunked(Keras3Layer):
             if not all(layer.built for layer in (self.layer, *inner_layers(self.layer))):
                 # A layer may make seed generators as it is built, and a replay must know them all.
                 first = tf.nest.map_structure(lambda x: None if x is None else x[:1], inputs)
-                self.layer(first, **({"training": False} if training else {}))
+                call_layer(self.layer, first, False if training else training)
             require_samples_alone(self.layer, inputs, training)
             self._probed.add(bool(training))
         return Replay(self.layer, inputs, training).in_chunks(batch, self.chunk_size)

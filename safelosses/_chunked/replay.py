@@ -1,10 +1,6 @@
-"""One call of a layer, in chunks: once for its output, and again for its gradient.
+"""One call of a layer, in chunks: once for its output, and again for its gradient."""
 
-Paper: Gao, Zhang, Han and Callan, *Scaling Deep Contrastive Learning Batch Size under Memory
-Limited Setup* (2021).
-"""
-
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, List, Optional, Sequence, Tuple
 
 import tensorflow as tf
 
@@ -12,7 +8,13 @@ from safelosses._chunked import refusals
 from safelosses._chunked.loop import Result, Tensors, over_chunks
 from safelosses._compat.loss import keras_mask
 from safelosses._compat.ops import hidden_from_tapes
-from safelosses._compat.stateless import KERAS_3, seed_states, with_custom_gradient, with_mask
+from safelosses._compat.stateless import (
+    KERAS_3,
+    call_layer,
+    seed_states,
+    with_custom_gradient,
+    with_mask,
+)
 
 
 class Replay:
@@ -20,8 +22,7 @@ class Replay:
 
     def __init__(self, layer: Any, structure: Any, training: Any) -> None:
         self.layer, self.structure = layer, tf.nest.map_structure(lambda _: None, structure)
-        self.options: Dict[str, Any] = {} if training is None else {"training": training}
-        self.states = seed_states(layer)
+        self.training, self.states = training, seed_states(layer)
         self.draws = False  # Whether a run has used a seed.
         self.seeds = [tf.convert_to_tensor(state.value) for state in self.states]
         values = [(weight, weight.value) for weight in layer.weights]
@@ -89,13 +90,12 @@ class Replay:
         """The output and the next seeds. No variable changes."""
         half = len(chunk) // 2
         inputs: List[Optional[tf.Tensor]] = list(map(with_mask, chunk[:half], chunk[half:]))
+        packed = tf.nest.pack_sequence_as(self.structure, inputs)
         given = [*zip(self.states, seeds), *zip(self.replaced, stand_ins)]
         with KERAS_3.StatelessScope(given, collect_losses=True) as scope:
             before = dict(scope.state_mapping)
-            output = self.layer(tf.nest.pack_sequence_as(self.structure, inputs), **self.options)
-        updated = {
-            key for key, value in scope.state_mapping.items() if value is not before.get(key)
-        }
+            output = call_layer(self.layer, packed, self.training)
+        updated = {key for key, now in scope.state_mapping.items() if now is not before.get(key)}
         self.draws |= bool(updated)
         refusals.require_no_effects(self.layer, updated - set(map(id, self.states)), scope.losses)
         output = refusals.require_one_output(output, next(x for x in inputs if x is not None))

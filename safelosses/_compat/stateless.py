@@ -12,6 +12,20 @@ KERAS_3: Any = next(filter(is_keras_3, HOSTS.values()), None)
 Keras3Layer: Any = object if KERAS_3 is None else KERAS_3.layers.Layer
 
 
+class _Relay(Keras3Layer):
+    def call(self, unused: Any, run: Callable[[], Any], training: Any = None) -> Any:
+        return run()
+
+
+def call_layer(layer: Any, inputs: Any, training: Any) -> Any:
+    """`layer(inputs)`, as from inside a layer that was called with `training`.
+
+    Keras 3.3 drops that argument if `layer` does not take it, and so switches its dropout off.
+    """
+    relay = _Relay(name="chunk", dtype="float32", autocast=False)
+    return relay(tf.zeros([]), run=lambda: layer(inputs), training=training)
+
+
 def seed_states(layer: Any) -> List[Any]:
     """The variable of each `SeedGenerator` in the layer, once."""
     states = (v for v in layer.variables if v.name == "seed_generator_state")

@@ -14,6 +14,8 @@ PAIRS = [{"a": RANDOM.normal(size=(8, 4)), "b": RANDOM.normal(size=(8, 4))} for 
 
 def towers(keras, *layers, kind=None, **settings):
     """They are fed a list of dicts."""
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 7):
+        pytest.skip("early releases of Keras 3 refuse a model whose inputs are nested")
     inputs = [{key: keras.Input([4]) for key in "ab"} for _ in range(2)]
     joined = keras.layers.Lambda(lambda x: x["a"] + x["b"])
     own = {key: keras.Input([4]) for key in "ab"}

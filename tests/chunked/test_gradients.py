@@ -107,7 +107,7 @@ def test_seeds_that_are_made_as_a_layer_is_built(keras, mode):
                 super().__init__()
                 self.attention = keras.layers.MultiHeadAttention(1, 2, dropout=0.5)
 
-            def call(self, x):
+            def call(self, x, training=None):
                 return self.attention(x, x)
 
         return Attends()
@@ -122,6 +122,23 @@ def test_seeds_that_are_made_as_a_layer_is_built(keras, mode):
         "xla" if "xla" in mode else "eager", step_of(under_one_tape(built, 3), built), x
     )
     assert_all_close(step(x), oracle(x))
+
+
+@both
+def test_dropout_is_repeated_inside_a_layer_that_takes_no_training_argument(keras, mode):
+    class Drops(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dropout = keras.layers.Dropout(0.5)
+
+        def call(self, x):
+            return self.dropout(x)
+
+    layer, ones = Drops(), tf.ones([8, 4])
+    step = step_of(safelosses.Chunked(layer, 3), layer, tf.reduce_sum)
+    output, gradient = in_mode(mode, step, ones)(ones)
+    assert set(output.numpy().ravel()) == {0, 2}
+    assert_close(gradient, output)
 
 
 @both

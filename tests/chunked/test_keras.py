@@ -25,11 +25,12 @@ def chunked(layer):
 
 
 def towers(keras, wrappers, **options):
-    """Two towers that share an encoder, which arrives compiled."""
+    """Two towers that share an encoder, which reaches `Chunked` compiled."""
     keras.utils.set_random_seed(0)
     dense = keras.layers.Dense(3, "tanh", kernel_regularizer="l2")
     encoder = keras.Sequential([keras.Input([4]), dense])
-    encoder.compile()
+    if chunked in wrappers:
+        encoder.compile()
     inputs = [keras.Input([4]), keras.Input([4])]
     members = [wrap(encoder)(x) for wrap, x in zip(wrappers, inputs)]
     model = keras.Model(inputs, keras.ops.stack(members, axis=1))

@@ -35,7 +35,7 @@ def train(layer, mode, x=X):
 
 
 FAULTS = {
-    "update": (lambda self, x, _: x + 0 * self.count.assign_add(1.0), "updates .*count"),
+    "update": (lambda self, x, _: (self.count.assign_add(1.0), x)[1], "updates .*count"),
     "add_loss": (lambda self, x, _: self.add_loss(tf.reduce_sum(x)) or x, "`add_loss`"),
     "tf.random": (lambda self, x, _: tf.nn.dropout(x, 0.5), "`tf.random`.*SeedGenerator"),
     "generator": (lambda self, x, _: x * self.generator.normal([4]), "`tf.random`"),
