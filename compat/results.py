@@ -6,13 +6,7 @@ import json
 from environments import ENVIRONMENTS, ROOT, lock_of
 
 RESULTS = ROOT / "build" / "results"
-TESTED = (
-    "safelosses/**/*",
-    "tests/**/*",
-    "compat/reports/*",
-    "pyproject.toml",
-    "docs/differences.md",
-)
+TESTED = ("pyproject.toml", "safelosses/**/*", "tests/**/*", "compat/reports/*")
 # Only the slow tests run these, so a change to the manual leaves the other results standing.
 TESTED_SLOWLY = ("README.md", "docs/*.md", "examples/*")
 
