@@ -255,7 +255,7 @@ def test_the_most_extreme_finite_logits_give_a_finite_gradient():
 
 
 def test_models_saved_in_format_1_open_with_their_numbers(host):
-    """safelosses 0.3.0 wrote both, on TF 2.1 and on Keras 3.16, and evaluated them to 5.63099."""
+    """safelosses 0.3.0 wrote both, on TF 2.1 and on Keras 3.3, and evaluated them to 5.63099."""
     host.needs("loading the h5 files of TF 2.1")
     labels = np.array([[0, 0, 1], [2, 1, 2], [1, 0, -1], [-1, -1, -1]])
     logits = np.dot(LONGER, [[1, 0.5, 0], [0, -1, 2], [0.25, 0, 1]]) + np.array([0, 0.5, -0.5])
