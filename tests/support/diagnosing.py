@@ -5,7 +5,7 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from tests.support.scripts import ROOT
+import safelosses
 
 RANDOM = np.random.RandomState(0)
 X = RANDOM.normal(size=(8, 3)).astype(np.float32)
@@ -38,10 +38,10 @@ def lifted_struct_loss(y_true, y_pred, margin=1.0):
 
 
 def only(report, kind):
-    """The report's one finding, which must be of this kind and be in the manual."""
+    """The report's one finding, which must be of this kind and be documented."""
     assert [finding.kind for finding in report.findings] == [kind], report
     assert not report.ok
-    assert f"`{kind}`" in (ROOT / "docs/troubleshooting.md").read_text()
+    assert f"`{kind}`" in safelosses.diagnose.__doc__
     (finding,) = report.findings
     assert (
         " ".join(str(finding).split()) == f"{kind} Cause: {finding.cause} Remedy: {finding.remedy}"
