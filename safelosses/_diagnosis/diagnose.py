@@ -109,8 +109,7 @@ def diagnose(model: Any, data: Any, loss: Any = None) -> Report:
     - `no-negative-pairs`: all samples have the same label, as dummy labels for n-pairs do; for the
       contrastive loss, every pair is alike.
     - `collapsed-embeddings`: all embeddings lie within a thousandth of the margin of each other;
-      for a loss on cosines, every cosine is above 0.99, or every cosine within each tower of
-      `InfoNCELoss`.
+      for a loss on cosines, or within each tower of `InfoNCELoss`, every cosine is above 0.99.
     - `probabilities-for-logits`: the model ends in a softmax or sigmoid, and the loss wants logits.
     - `logits-for-probabilities`: the output leaves the range 0 to 1, and the loss wants
       probabilities.
