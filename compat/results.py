@@ -6,7 +6,13 @@ import json
 from environments import ENVIRONMENTS, ROOT, lock_of
 
 RESULTS = ROOT / "build" / "results"
-TESTED = ("pyproject.toml", "safelosses/**/*", "tests/**/*", "compat/reports/*")
+TESTED = (
+    "safelosses/**/*",
+    "tests/**/*",
+    "compat/reports/*",
+    "pyproject.toml",
+    "docs/differences.md",
+)
 # Only the slow tests run these, so a change to the manual leaves the other results standing.
 TESTED_SLOWLY = ("README.md", "docs/*.md", "examples/*")
 

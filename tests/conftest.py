@@ -101,7 +101,7 @@ def pytest_terminal_summary(terminalreporter, config):
     report = {
         "python": platform.python_version(),
         "tensorflow": tf.__version__,
-        "hosts": {host.title: host.features() for host in hosts.available()},
+        "hosts": [host.title for host in hosts.available()],
         "passed": len(stats.get("passed", [])),
         "failed": len(stats.get("failed", []) + stats.get("error", [])),
     }

@@ -6,8 +6,21 @@ import pytest
 
 from tests.support.scripts import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
-IN_THE_SDIST = ("README.md", "LICENSE", "CHANGELOG.md", "compat/support.md", "docs/", "examples/")
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    "CHANGELOG.md",
+    *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")),
+]
+IN_THE_SDIST = (
+    "README.md",
+    "LICENSE",
+    "CONTRIBUTING.md",
+    "CHANGELOG.md",
+    "compat/support.md",
+    "docs/",
+    "examples/",
+)
 
 
 def prose_of(page):

@@ -47,6 +47,7 @@ class Difference(NamedTuple):
     any_keyword: bool = False  # Its constructor ends in `**kwargs`, which Addons drops.
     takes_dtype: bool = False  # It has a `dtype` before `reduction`, which we ignore.
     gives_floatx: bool = False  # Its result has Keras' float type, and not the prediction's.
+    any_labels: bool = False  # Its unreduced values may have labels, such as -1, to drop later.
     vector_is_sample: bool = False  # Called without weights, it reads [N] as one sample.
 
 
@@ -123,6 +124,8 @@ class Face(_Native):
             settings[key] = translate(settings[key])
         if difference.vector_is_sample and weights is None and not self._is_compiled():
             settings["vector_is_sample"] = True
+        if difference.any_labels and reduction == "none":
+            settings["any_labels"] = self._has_own_call or not keras_call().compiled_with(self)
         reduction = DEFAULT if difference.always_mean else reduction
         return super()._evaluate(y_true, y_pred, weights, reduction, **settings)
 

@@ -72,17 +72,19 @@ _TRIPLET_0_9 = _TRIPLET._replace(
     note="The distances are squared.", absent={"distance_metric": "squared-L2"}
 )
 _KAPPA = _MEAN._replace(gives_floatx=True)
+_CONTRASTIVE = Difference(any_labels=True)
 _FOCAL = Difference(
     defaults={"reduction": "none"},
     late={"gamma": Number(None, optional=True).check},
     sums_in_fit=True,
+    any_labels=True,
     vector_is_sample=True,
 )
 
 # By the last release that has them, newest first. A function differs as its class does.
 DIFFERENCES: Dict[Tuple[int, int], Dict[str, Difference]] = {
     LATEST: {
-        "ContrastiveLoss": Difference(),
+        "ContrastiveLoss": _CONTRASTIVE,
         "GIoULoss": Difference("It drops axes of size 1.", late={"mode": text}, terms=_squeezed),
         "LiftedStructLoss": _MEAN._replace(any_keyword=True),
         "NpairsLoss": _MEAN,
@@ -97,7 +99,7 @@ DIFFERENCES: Dict[Tuple[int, int], Dict[str, Difference]] = {
     },
     (0, 12): {"WeightedKappaLoss": _KAPPA._replace(takes_dtype=True)},
     (0, 10): {
-        "ContrastiveLoss": Difference(defaults={"name": "contrasitve_loss"}),  # As Addons spelt it.
+        "ContrastiveLoss": _CONTRASTIVE._replace(defaults={"name": "contrasitve_loss"}),  # Sic.
         "TripletHardLoss": _TRIPLET_0_10,
         "TripletSemiHardLoss": _TRIPLET_0_10,
     },

@@ -30,7 +30,10 @@ def for_caller(
     if stands_in:
         return wrapper.spread(value)
     # Inside a user's own loss. Keras 3 shares only a vector among replicas, so there it is one.
-    return value[None] if replica_count() > 1 and keras_call().compiled_in_keras_3 else value
+    if replica_count() == 1:
+        return value
+    call = keras_call()
+    return value[None] if call.compiled_in_keras_3 or not call.is_readable else value
 
 
 def require_even_weights(

@@ -6,20 +6,6 @@ from typing import Any, Dict, List, Optional
 
 import tensorflow as tf
 
-from safelosses._core.arguments import invalid
-
-
-def metric_of_losses(model: Any) -> Any:
-    """The `distance_metric` by which the model is trained, or "L2" if no loss of ours says."""
-    declared = list(filter(None, map(declared_by, _losses(getattr(model, "loss", None)))))
-    # A head on class centres says how the embeddings compare only if no loss sees them.
-    direct = [each for each in declared if each["expects"] in ("embeddings", "tuples")]
-    metrics = list(filter(None, (each["distance_metric"] for each in direct or declared)))
-    if len({_ranking(metric) for metric in metrics}) > 1:
-        expected = f"given, as the model's losses measure by {metrics}"
-        raise ValueError(invalid("distance_metric", expected, None))
-    return metrics[0] if metrics else "L2"
-
 
 def trains_on_class_ids(model: Any, head: Optional[str]) -> bool:
     """Whether a loss ties each id to a column of the output named `head`, or of any output."""
@@ -53,11 +39,6 @@ def declared_by(loss: Any) -> Dict[str, Any]:
     elif "distance_metric" in cls._declared:
         metric = inspect.signature(loss).parameters["distance_metric"].default
     return {"expects": cls._expects, "distance_metric": metric}
-
-
-def _ranking(metric: Any) -> Any:
-    """The same for all metrics that put neighbours in the same order."""
-    return metric if callable(metric) else metric.lower() in ("angular", "cosine")
 
 
 def _is_keras_crossentropy(loss: Any) -> bool:

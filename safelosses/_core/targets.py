@@ -74,11 +74,17 @@ def require_ids_or_classes(
 
 
 def as_class_vectors(
-    y_true: Any, y_pred: tf.Tensor, live: Optional[tf.Tensor], name: str = "y_true", hint: str = ""
+    y_true: Any,
+    y_pred: tf.Tensor,
+    live: Optional[tf.Tensor],
+    name: str = "y_true",
+    hint: str = "",
+    any_range: bool = False,
 ) -> Checked:
     """Targets from 0 to 1 for each class of `y_pred` [..., C]. Class ids become one-hot.
 
-    `live` is None, or [..., 1] and false in the samples that may hold anything.
+    `live` is None, or [..., 1] and false in the samples that may hold anything. With `any_range`,
+    targets that are no ids may be any number.
     """
     layouts = "class ids, or vectors with an entry for each class,"
     vectors = checks.require_broadcast(with_rank_of(as_numbers(y_true, name), y_pred), y_pred, name)
@@ -89,7 +95,10 @@ def as_class_vectors(
     classes = tf.shape(y_pred)[-1]
 
     def as_given() -> Checked:
-        return fractions(tf.cast(vectors, y_pred.dtype), live, name, "from 0 to 1" + hint)
+        targets = tf.cast(vectors, y_pred.dtype)
+        if any_range:
+            return targets, tf.constant(True)
+        return fractions(targets, live, name, "from 0 to 1" + hint)
 
     def one_hot() -> Checked:
         ids, valid = class_ids(vectors[..., :1], classes, name, live, hint)

@@ -1,7 +1,7 @@
 """Runs a model's own `train_step` eagerly, notes what it differentiates, and applies nothing."""
 
 import contextlib
-from typing import Any, Callable, Dict, Iterator, List, Sequence, Set, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -36,6 +36,9 @@ class OwnStepRun(Run):
         """Only the step knows how to call the model, so the step builds it."""
         x, y, weights = map(self._tensors, self.batch[:3])
         self._x = (x, y, weights) if weights is not None else (x, y) if y is not None else x
+
+    def _source_of(self, objective: Objective) -> Tuple[Any, Optional[int]]:
+        return self._tensors(self.batch.x), None  # The step may have changed either.
 
     def _trace(self, variables: Sequence[Any]) -> Trace:
         seen = _Observer(self)

@@ -31,7 +31,8 @@ class ContrastiveLoss(PointwiseLoss):
         """Each entry is a pair, so there is no last axis to reduce."""
         y_true = tf.cast(align(y_true, y_pred), y_pred.dtype)
         live = live_samples(weights, y_true, y_pred, reduces_last_axis=False)
-        similar, valid = fractions(y_true, live, "y_true")
+        any_labels = settings.pop("any_labels", False)
+        similar, valid = (y_true, True) if any_labels else fractions(y_true, live, "y_true")
         return Samples(similar, without_junk(y_pred, live), weights, settings, valid)
 
     @staticmethod

@@ -85,12 +85,15 @@ class SigmoidFocalCrossEntropy(PointwiseLoss):
         weights: Weights,
         ignore_class: Optional[int],
         vector_is_sample: bool = False,
+        any_labels: bool = False,
         **settings: Any,
     ) -> Samples:
         y_true, scores = align_columns(y_true, y_pred, vector_is_sample)
         weights = _label_weights(weights, y_true, scores, ignore_class)
         live = None if weights is None else tf.not_equal(weights, 0)
-        y_true, valid = as_class_vectors(y_true, scores, live, hint=IGNORE_HINT)
+        y_true, valid = as_class_vectors(
+            y_true, scores, live, hint=IGNORE_HINT, any_range=any_labels
+        )
         if settings["from_logits"]:
             scores, sound = without_junk(scores, live), not_a_softmax(y_pred)
         else:

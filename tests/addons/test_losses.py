@@ -9,7 +9,7 @@ from tests.support import oracles
 from tests.support.cases import CASES, ROWS
 from tests.support.hosts import TF
 from tests.support.models import RATE, assert_trained, build, compiled, fit, objective
-from tests.support.running import assert_close, needs_eager, numeric_gradient, run
+from tests.support.running import assert_close, needs_eager, numeric_gradient, rejects, run
 
 FACES = faces_of(LATEST)
 Focal = FACES["SigmoidFocalCrossEntropy"]
@@ -169,6 +169,23 @@ def test_a_programs_own_call_gets_the_mask_that_real_addons_got(host):
     assert_close(Focal(True)(TAGS, logits), real(TAGS, logits))
     real = tfa.seq2seq.SequenceLoss()
     assert_close(FACES["SequenceLoss"]()(ids, logits, ones), real(ids, logits, ones))
+
+
+@pytest.mark.parametrize("void", [-1, 255])
+@pytest.mark.parametrize("name", ["sigmoid_focal_crossentropy", "contrastive_loss", "class"])
+def test_a_program_may_drop_its_void_labels_afterwards(host, name, void):
+    rows = Focal() if name == "class" else FACES[name]
+    y, x = np.float32([[1], [void], [0]]), np.float32([[0.5], [0.3], [0.2]])
+    oracle = oracles.contrastive if name == "contrastive_loss" else oracles.focal
+
+    def labelled_only(y_true, y_pred):
+        values, kept = (tf.reshape(each, [-1]) for each in (rows(y_true, y_pred), y_true))
+        return tf.reduce_mean(tf.boolean_mask(values, tf.not_equal(kept, void)))
+
+    model = compiled(host, labelled_only, x)
+    assert_trained(model, fit(model, x, y), [objective(oracle, y[::2], x[::2])], 1e-4)
+    with rejects("`y_true` must be from 0 to 1"):
+        fit(compiled(host, rows, x), x, y)
 
 
 def test_a_loss_beyond_float16_is_finite_in_fit(host):

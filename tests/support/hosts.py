@@ -81,7 +81,7 @@ class Host:
         return tf.compat.v1.keras.backend
 
     def features(self):
-        """What it can do at all, with any loss. The support table states what it cannot."""
+        """What it can do at all, with any loss."""
         return {
             "weights beside a user's function that gives a scalar": self.standalone
             or not self.old_loop,

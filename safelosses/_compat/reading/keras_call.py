@@ -8,7 +8,7 @@ that a user picks can change a result. Nothing here writes to what it finds.
 import inspect
 import sys
 from types import CodeType
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from safelosses._compat.hosts import HOSTS, is_keras_3, is_standalone
 
@@ -26,6 +26,11 @@ _BUILDS = ("build", "_maybe_build")
 _METHODS = {"__call__", "call", "update_state", "compute_loss", "_symbolic_build", "fit"}
 _METHODS.update(["_handle_metrics", "get_tf_dataset", "evaluate", "evaluate_generator"])
 _METHODS.update(_STEPS, _BUILDS, ["compile", "fit_generator", "_prepare_total_loss"])
+
+# All that we take from a model of a Keras that we misread. None of these changes a number.
+_HARMLESS = ("__call__", "_symbolic_build", *_BUILDS)
+# Whether we read Keras rightly. The check of `probe` is added here, as it imports this module.
+CHECKS: List[Callable[[], bool]] = []
 
 _ENGINES = ("tensorflow.python.keras", "keras", "keras.src", "tf_keras.src")
 _KERAS_2_CONTAINERS = {f"{package}.engine.compile_utils" for package in _ENGINES}
@@ -74,8 +79,8 @@ class Frame(NamedTuple):
 class KerasCall:
     """The frames of Keras' protocol that are running, from the innermost outwards."""
 
-    def __init__(self, frames: List[Frame]) -> None:
-        self.frames = frames
+    def __init__(self, frames: List[Frame], is_readable: bool = True) -> None:
+        self.frames, self.is_readable = frames, is_readable
 
     def running(self, kinds: Tuple[type, ...], *methods: str) -> Iterator[Frame]:
         """The frames in which an object of one of these kinds runs one of these methods."""
@@ -181,7 +186,11 @@ def keras_call() -> KerasCall:
                 # A copy, or a frame that keeps the result would keep itself alive.
                 frames.append(Frame(name, module, dict(frame.f_locals), frame.f_code))
         frame = frame.f_back
-    return KerasCall(frames)
+    in_keras = any(each.is_keras_own and isinstance(each.owner, MODELS + LOSSES) for each in frames)
+    if not in_keras or all(check() for check in CHECKS):
+        return KerasCall(frames)
+    kept = [f for f in frames if f.name in _HARMLESS or not isinstance(f.owner, _KERAS_3_MODELS)]
+    return KerasCall(kept, is_readable=False)
 
 
 # AutoGraph puts "tf__" before the name of a function that it rewrites.

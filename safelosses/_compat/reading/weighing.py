@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Optional, Tuple
 import tensorflow as tf
 
 from safelosses._compat.loss import MASK_SHRINKS_DIVISOR, HostLoss, keras_mask
+from safelosses._compat.reading.heads import before_casts
 from safelosses._compat.reading.keras_call import LOSSES, METRICS, Frame, KerasCall, keras_call
 
 _LOSS_MODULES = {base.__module__ for base in LOSSES}
@@ -80,7 +81,8 @@ def weighing(caller: Any = None) -> Optional[Weighing]:
             return None
         found = _read(frame, call) if frame.is_keras_own else None
         if found is not None:
-            function = found.function
+            # On a Keras that we misread, no function may stand in for its wrapper.
+            function = found.function if call.is_readable else None
             while isinstance(function, functools.partial):
                 function = function.func
             return found._replace(function=function)
@@ -96,9 +98,10 @@ def _read(frame: Frame, call: KerasCall) -> Optional[Weighing]:
     if frame.name == "update_state" and isinstance(owner, METRICS) and hasattr(owner, "_fn"):
         return Weighing("metric", owner._fn, y_true, y_pred, weights, keras_mask(y_pred))
 
-    if frame.name == "__call__" and frame.module in _LOSS_MODULES and call.compiled:
+    may_be_compiled = call.compiled or not call.is_readable
+    if frame.name == "__call__" and frame.module in _LOSS_MODULES and may_be_compiled:
         # Keras 3 has cast `y_pred` by now, which may have cost it its mask.
-        tensors = y_true, y_pred, weights, seen.get("in_mask", keras_mask(y_pred))
+        tensors = y_true, y_pred, weights, seen.get("in_mask", keras_mask(before_casts(y_pred)))
     elif frame.name == "_prepare_total_loss":
         owner = seen["loss_fn"]
         tensors = seen["y_true"], seen["y_pred"], seen["sample_weight"], seen["mask"]
