@@ -178,8 +178,7 @@ def test_in_a_custom_loop_the_replicas_results_add_up_to_the_loss(case):
 
 @pytest.mark.thorough
 @needs("second derivatives and forward mode")
-# Circle's gradient is not that of its value, and TensorFlow's CTC op has no second derivative.
-@for_cases(but=["CircleLoss", "CTCLoss"], slow=True)
+@for_cases(but=["CircleLoss"], slow=True)  # Its gradient is not that of its value.
 def test_second_derivatives(case):
     y, x = case.data()
     x, direction = np.float64(x), np.random.RandomState(0).normal(size=x.shape)

@@ -29,11 +29,12 @@ def spoilt(case):
     """The case's data with one target that cannot be. Floats, as a mask or NaN makes them."""
     y, x = case.data()
     y = np.float32(y)
-    y.flat[0] = np.nan if case.kind in ("pairs", "towers", "similarities") else -100
+    takes_negatives = case.kind in ("pairs", "towers", "similarities") or str(case) == "CTCLoss"
+    y.flat[0] = np.nan if takes_negatives else -100  # To those, -100 is a class or padding.
     return tf.constant(y), tf.constant(x)
 
 
-@for_cases(but=["CTCLoss"], slow=True)  # Outside XLA, it traces an op that XLA lacks.
+@for_cases(slow=True)
 @pytest.mark.thorough
 def test_traced_outside_xla_it_runs_inside_where_a_bad_value_gives_nan_and_no_gradient(case):
     y, x = case.data()
