@@ -52,6 +52,8 @@ def verdict(
         convinces = _at_one_end(padding) if in_doubt else tf.constant(True)
         if targets is None:  # Then only the mask of a model's one input is evidence.
             convinces &= restoring or not lost.several_inputs
+            if lost.several_inputs:  # A sequence with no step at all may only lack a feature.
+                convinces &= ~tf.reduce_any(tf.reduce_all(padding, 1))
         elif in_doubt or not restoring:
             is_shared, target = _shared_target(targets, padding)
             convinces &= is_shared
@@ -81,6 +83,9 @@ def mask_for(
     lost, steps = lost_before_loss(y_pred, mask is not None), y_pred if steps is None else steps
     if lost is None:
         return mask, True
+    if lost.way is Way.KEPT and marks_padding(loss, weights):
+        # The user counts steps by the targets, which may go on after the input, as END does.
+        return _both(~verdict(lost, steps, y_true, restores=None).evident, mask), True
     if lost.way is Way.KEPT:
         return _both(verdict(lost, steps, y_true).restored, mask), True
     # Whoever gets a value for each step or sequence may well leave the padding out afterwards.
@@ -88,6 +93,8 @@ def mask_for(
         return mask, True
     has_softmax = hasattr(loss, "over_steps") or "Softmax" in loss._looks_behind
     evident = verdict(lost, steps, y_true, zeros_are_free=has_softmax).evident
+    if not has_softmax:  # Where the predictions are all 0, the program has cleared them itself.
+        evident &= tf.reduce_any(tf.not_equal(y_pred, tf.zeros([], y_pred.dtype)), -1)
     return None, no_padding_counts(loss, lost, evident, weights, hasattr(loss, "ignore_class"))
 
 

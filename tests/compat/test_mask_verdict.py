@@ -490,3 +490,60 @@ def test_a_loaded_model_keeps_its_way(host, crf, tmp_path):
         np.testing.assert_array_equal(output_of(host, model, WORDS)[:, :4, -1] > 0, REAL)
     else:
         assert_counts(host, model, REAL)
+
+
+# Programs that say more about their padding than the mask does.
+
+
+@pytest.mark.parametrize("words", [WORDS, WORDS[1:]], ids=["padded", "room for END alone"])
+def test_an_end_after_the_input_counts_under_ignore_class(host, words):
+    needs_keras_3(host)
+    targets = np.where(words > 0, 1, 2 * np.roll(words > 0, 1, 1))
+    model = model_of(host, lambda words: recurrent(host)(embedding(host)(words)))
+    if getattr(model(words), "_keras_mask", None) is not None:
+        pytest.skip("this Keras hands over the mask of the input")
+    loss = safelosses.SequenceLoss(ignore_class=0)
+    assert_counts(host, model, targets > 0, words, targets, loss=loss)
+
+
+def test_a_step_that_clears_its_padding_gets_no_error(host):
+    host.needs("train_step")
+    loss, x = safelosses.PinballLoss(reduction="sum"), np.float32(WORDS)[..., None]
+
+    class Clearing(host.keras.Model):
+        def test_step(self, data):
+            keep = tf.cast(data[0] != 0, tf.float32)
+            return {"loss": loss(data[1] * keep, self(data[0]) * keep)}
+
+    model = model_of(host, host.keras.layers.Masking(), x, last=head(host, 1), kind=Clearing)
+    expected = np.abs(x - output_of(host, model, x))[REAL].sum() / 2
+    assert_close(loss_of(host, model, x, x), expected)
+
+
+def test_an_rnn_that_is_handed_its_mask_never_trains_on_padding(host):
+    needs_keras_3(host)
+    embed = embedding(host)
+    model = model_of(host, lambda x: recurrent(host)(embed(x), mask=embed.compute_mask(x)))
+    if getattr(model(WORDS), "_keras_mask", None) is not None:
+        assert_counts(host, model, REAL)
+        return
+    with rejects(DROPPED):
+        loss_of(host, model)
+
+
+def test_ids_may_be_reshaped_before_the_embedding(host):
+    needs_keras_3(host)
+    column = WORDS[..., None]
+    layers = host.keras.layers.Reshape([4]), embedding(host), recurrent(host)
+    model = model_of(host, lambda x: layers[2](layers[1](layers[0](x))), column)
+    assert_counts(host, model, REAL, column)
+
+
+def test_the_crf_tags_a_sentence_in_which_no_word_has_the_feature(host):
+    needs_keras_3(host)
+
+    def body(words, feature):
+        both = [embedding(host, mask_zero=False)(words), embedding(host)(feature)]
+        return recurrent(host)(host.keras.layers.Concatenate()(both))
+
+    assert_tags(host, body, EVERY[2:], WORDS[2:], 0 * FEATURE[2:])

@@ -10,7 +10,7 @@ from safelosses._compat.reading.keras_call import KERAS_PACKAGES, LAYERS, MODELS
 
 # The only layers and ops that may run a second time: they are cheap, and have no weights.
 _REPEATABLE = {"stringlookup", "integerlookup", "textvectorization", "hashing", "lambda"}
-_REPEATABLE.update(["cast", "getitem", "stridedslice"])
+_REPEATABLE.update(["cast", "getitem", "stridedslice", "reshape", "flatten", "squeeze"])
 
 
 class Scope(NamedTuple):

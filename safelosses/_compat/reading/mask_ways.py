@@ -47,15 +47,17 @@ def followed(place: Place) -> List[Place]:
     if summarises(layer):
         return []
     if isinstance(layer, _RECURRENT):  # Keras 2 appends the state to the inputs.
-        has_own_mask = len(place.sources("mask")) < len(sources)
-        return [] if has_own_mask else place.first_source("sequences", "inputs")
+        return place.first_source("sequences", "inputs")
     return sources if len(sources) == 1 else []
 
 
 def way_through(place: Place) -> Way:
     """What its layer does to the mask of a `followed` input."""
     layer = place.layer
-    if kind_of(layer) in _MOVES or _runs_backwards(layer):
+    is_handed_a_mask = isinstance(layer, _RECURRENT) and len(place.sources("mask")) < len(
+        place.sources()
+    )
+    if kind_of(layer) in _MOVES or _runs_backwards(layer) or is_handed_a_mask:
         return Way.GUESSED
     passes = isinstance(layer, _STEP_BY_STEP + _ATTENTION) or kind_of(layer) in _MERGES
     # A `Lambda` of Keras 2 says that it supports masks, and drops them.
