@@ -6,6 +6,7 @@ from safelosses._crf.layer import CRF as CRF
 from safelosses._crf.accuracy import CRFAccuracy as CRFAccuracy
 from safelosses._crf.loss import CRFLoss as _CRFLoss
 from safelosses._losses.ctc import CTCLoss as _CTCLoss
+from safelosses._chunked.layer import Chunked as Chunked
 from safelosses._losses.by_cosine import CircleLoss as _CircleLoss
 from safelosses._losses.contrastive import ContrastiveLoss as _ContrastiveLoss
 from safelosses._losses.centres import CosFaceLoss as _CosFaceLoss
@@ -78,7 +79,7 @@ class ArcFaceLoss(_ArcFaceLoss):
 class CRFLoss(_CRFLoss):
     def __init__(self, *, ignore_class=None, reduction='sum_over_batch_size', name=None, dtype=None): ...
 class CTCLoss(_CTCLoss):
-    def __init__(self, blank=0, from_logits=True, *, reduction='sum_over_batch_size', name=None, dtype=None): ...
+    def __init__(self, blank=0, from_logits=True, *, ignore_class=None, skip_unfit=False, reduction='sum_over_batch_size', name=None, dtype=None): ...
 class CircleLoss(_CircleLoss):
     def __init__(self, margin=0.4, gamma=80.0, *, cross_replica=None, reduction='sum_over_batch_size', name=None, dtype=None): ...
 class ContrastiveLoss(_ContrastiveLoss):
