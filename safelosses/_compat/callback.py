@@ -7,11 +7,7 @@ from safelosses._compat.hosts import HOSTS
 from safelosses._compat.reading.keras_call import Frame, keras_call
 
 _BASES = tuple(keras.callbacks.Callback for keras in HOSTS.values())
-_WRITERS = tuple(
-    getattr(keras.callbacks, name)
-    for keras in HOSTS.values()
-    for name in ("CSVLogger", "TensorBoard")
-)
+_WRITERS = tuple(keras.callbacks.CSVLogger for keras in HOSTS.values())
 _EveryCallback: Any = type("Callback", _BASES, {"__module__": __name__})
 
 

@@ -69,12 +69,13 @@ def steps_of(dataset: Any) -> Iterator[Any]:
         yield from steps_of(source)
 
 
-def is_shuffled(dataset: Any) -> bool:
-    """Whether a `shuffle` gives each pass over it another order."""
+def is_shuffled(dataset: Any, even_once: bool = False) -> bool:
+    """Whether a `shuffle` gives each pass over it another order, or with `even_once`, any."""
     shuffles = (x for x in steps_of(dataset) if type(x).__name__.lstrip("_") == "ShuffleDataset")
     # In a session, each pass makes the dataset anew, and so draws a new seed if it was given none.
     return any(
-        step._reshuffle_each_iteration
+        even_once
+        or step._reshuffle_each_iteration
         or not (tf.executing_eagerly() or tf.get_static_value(step._seed))
         for step in shuffles
     )

@@ -37,7 +37,8 @@ class RetrievalCallback(HostCallback):
         queries: inputs for `predict`, or a dataset or Keras sequence of batches `(x, y)`. Of
             `balanced_batches`, each sample is read once, in its given order.
         query_labels: their labels, or a `set` of relevant gallery ids for each, as in
-            `evaluate_retrieval`. Batches `(x, y)` need none, and may then be shuffled.
+            `evaluate_retrieval`. Batches `(x, y)` need none, and may then be shuffled. Inputs alone
+            may be shuffled once, if the labels are in that new order.
         gallery: the inputs to search. Without it, each query searches all the others.
         gallery_labels: their labels.
         ks: the values of k for recall, nDCG and MAP.
@@ -233,7 +234,9 @@ class HeldOut(NamedTuple):
         given = None if self.labels is None else _label_keys(as_array(self.labels, self.names[1]))
         theirs = None if own is None else _label_keys(own)
         same_labels = collections.Counter(given or ()) == collections.Counter(theirs or ())
-        reordered = is_shuffled(self.inputs) or (same_labels and given != theirs)
+        # Batches that bring labels show no order for the groups, unless the user's labels agree.
+        unvouched = own is not None and self.groups is not None and given != theirs
+        reordered = is_shuffled(self.inputs, unvouched) or (same_labels and given != theirs)
         takes_own = own is not None and (given is None or same_labels)
         if reordered and (self.groups is not None or not takes_own):
             name = self.names[2] if takes_own else self.names[1]

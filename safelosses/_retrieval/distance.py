@@ -23,7 +23,7 @@ def distance_for_metric(model: Any, metric: Any) -> Any:
 def distance_for_embedders(model: Any, embedders: Sequence[Any]) -> Any:
     """The same for the output of `embedders`, which are the model or parts of it."""
     distance = _trained_by(model, _heads_made_by(embedders[0], model))
-    return "cosine" if distance == "dot" and _normalises(model, embedders) else distance
+    return "cosine" if distance == "dot" and _may_normalise(model, embedders) else distance
 
 
 def _trained_by(model: Any, heads: Iterable[Head]) -> Any:
@@ -88,15 +88,23 @@ def _heads_made_by(embedder: Any, model: Any) -> List[Head]:
     ]
 
 
-def _normalises(model: Any, embedders: Sequence[Any]) -> bool:
-    """Whether the model's layers after the `embedders` give random embeddings one length.
+def _may_normalise(model: Any, embedders: Sequence[Any]) -> bool:
+    """Whether the layers after the `embedders` give random embeddings one length, or are hidden.
 
-    The loss's dot products are then the cosines of what the embedders give.
+    The loss's dot products are then the cosines of what the embedders give, as in most models.
     """
-    outputs = _outputs(model)
-    if len(outputs) != 1 or any(embedder is model for embedder in embedders):
+    if any(embedder is model for embedder in embedders):
         return False
+    outputs = [
+        output
+        for place, output in enumerate(_outputs(model))
+        if _distances_of(_loss_of(Head(place, output.layer.name), model)) == ["dot"]
+    ]
+    if not outputs:
+        return True
     inside = {id(layer) for x in embedders for layer in (x, *getattr(x, "layers", ()))}
+    if id(outputs[0].layer) in inside:
+        return False
     starts = list(_starts(outputs[0], inside, set()))
     random = np.random.RandomState(0)
     probes = [np.float32(random.rand(*(size or 4 for size in place.shape))) for place in starts]
@@ -105,7 +113,7 @@ def _normalises(model: Any, embedders: Sequence[Any]) -> bool:
         rest = keras.Model([place.symbol for place in starts], outputs[0].symbol)
         results = np.concatenate([rest([scale * x for x in probes]) for scale in (1, 3)])
     except Exception:  # Layers may refuse made-up input, and before TF 2.7 such a model fails.
-        return False
+        return True
     lengths = np.linalg.norm(np.float64(results), axis=-1)
     return bool(np.ptp(lengths, axis=0).max() < 0.02 * lengths.max())  # Half precision rounds.
 

@@ -136,7 +136,8 @@ def read_targets(y: Any, by: Optional[str], class_names: Any) -> Targets:
 def _categories(y: Any) -> Any:
     """Those of a categorical column of pandas, which keeps them all in any split. Or None."""
     dtype = next(iter(y.dtypes)) if hasattr(y, "columns") else getattr(y, "dtype", None)
-    return getattr(dtype, "categories", None)
+    categories = getattr(dtype, "categories", None)
+    return categories if hasattr(categories, "__array__") else None  # Polars keeps a handle there.
 
 
 def _by_name(labels: np.ndarray, ids: np.ndarray, class_names: Any) -> Targets:

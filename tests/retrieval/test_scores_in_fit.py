@@ -144,8 +144,8 @@ def test_an_embedder_that_is_neither_head_needs_a_distance(host):
 
 @pytest.mark.parametrize("last, recall", [("nothing", 1), ("temperature", 0.5), ("own", 0.5)])
 def test_towers_with_no_temperature_are_ranked_as_the_loss_sees_them(host, last, recall):
-    if last == "own" and (host.graph or TF < (2, 7)):
-        pytest.skip("no model can be made of the last layers alone, to try them")
+    if host.graph or TF < (2, 7):
+        recall = 0.5  # No model can be made of the last layers alone, so the cosine stays.
     keras, tower = host.keras, host.keras.Model(*build(host, X))
     sources = [keras.layers.Input((2,)) for _ in range(2)]
     tuples = keras.layers.Reshape((2, 2))(keras.layers.Concatenate()([*map(tower, sources)]))
@@ -163,6 +163,31 @@ def test_towers_with_no_temperature_are_ranked_as_the_loss_sees_them(host, last,
     callback.on_epoch_end(0, logs)
     assert logs["retrieval_recall_at_1"] == recall
     assert repr(model.get_config()) == before
+
+
+@pytest.mark.parametrize("kind", ["subclassed", "second head"])
+def test_towers_that_are_normalised_elsewhere_are_ranked_by_cosine(host, kind):
+    keras, tower = host.keras, host.keras.Model(*build(host, X))
+    if kind == "subclassed":
+
+        class Towers(keras.Model):
+            def call(self, inputs):
+                return 4 * tf.math.l2_normalize(tf.stack(list(map(tower, inputs)), 1), -1)
+
+        model = Towers()
+        model.loss = safelosses.InfoNCELoss(None)  # Old hosts compile such a model only in `fit`.
+    else:
+        sources = [keras.layers.Input((2,)) for _ in range(2)]
+        joined = keras.layers.Concatenate()([*map(tower, sources)])
+        tuples = keras.layers.Reshape((2, 2))(joined)
+        scaled = keras.layers.Lambda(lambda x: 4 * tf.math.l2_normalize(x, -1))(tuples)
+        model = keras.Model(sources, [joined, scaled])
+        model.compile("sgd", ["mse", safelosses.InfoNCELoss(None)])
+    sets = np.float32([[1, 0.2], [1, -2]]), [1, 0], np.float32([[1, 0], [3, 3]]), [0, 1]
+    callback, logs = safelosses.RetrievalCallback(*sets, embedder=tower), {}
+    callback.set_model(model)
+    callback.on_epoch_end(0, logs)
+    assert logs["retrieval_recall_at_1"] == 0.5
 
 
 @pytest.mark.thorough
@@ -217,6 +242,18 @@ def test_a_dataset_that_is_shuffled_once_keeps_its_order(host):
     in_its_order = np.concatenate(list(batches_of(data))).argmax(1)
     callback = safelosses.RetrievalCallback(data, in_its_order)
     assert logged(frozen(host, "mse", x), callback, x=x, y=x)["retrieval_map"] == 1
+
+
+def test_groups_beside_batches_that_are_shuffled_once_need_labels_in_their_order(host):
+    host.needs("tf.data")
+    (x, y), groups = clusters(), np.arange(24)
+    data = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(24, 1, False).batch(5)
+    model = frozen(host, "mse", x)
+    in_its_order = np.concatenate([labels for _, labels in batches_of(data)])
+    callback = safelosses.RetrievalCallback(data, in_its_order, query_groups=groups)
+    assert logged(model, callback, x=x, y=x)["retrieval_map"] == 1
+    with pytest.raises(ValueError, match="`queries` must be in the order of `query_groups`"):
+        logged(model, safelosses.RetrievalCallback(data, query_groups=groups), x=x, y=x)
 
 
 def test_a_query_never_finds_itself_in_a_gallery_of_the_queries():
