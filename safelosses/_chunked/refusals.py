@@ -3,7 +3,6 @@
 import re
 from typing import Any, List, Set
 
-import numpy as np
 import tensorflow as tf
 
 from safelosses._compat.loss import keras_mask
@@ -20,6 +19,7 @@ _USE_A_GENERATOR = (
     "Keep a `keras.random.SeedGenerator` as an attribute of the layer, and give it to a function "
     "of `keras.random` as `seed`."
 )
+_UNCHANGED = "left unchanged until `Chunked` has run it again for the gradient"
 _EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 
 
@@ -87,20 +87,24 @@ def require_repeatable_ops(graph: tf.Graph) -> None:
             raise ValueError(f"{_NO_UPDATES} a `tf.Variable` (the op {kind}).")
 
 
-def require_same_output(first: tf.Tensor, second: tf.Tensor) -> None:
-    """Eager code has no graph to read, but shows its values."""
-    if tf.executing_eagerly() and differ(first, second):
+def same_output(first: tf.Tensor, second: tf.Tensor) -> checks.Valid:
+    """Raises unless a chunk's two runs agree. XLA cannot raise, so there the result tells."""
+    changed = differ(first, second)
+    if not tf.executing_eagerly():
+        return checks.asserted(~changed, "layer", _UNCHANGED, "another output in its second run")
+    if changed:
         raise ValueError(
             "`Chunked` ran a chunk again for the gradient, and got another output. Either a weight "
             f"has changed since, or the layer draws from `tf.random` or NumPy. {_USE_A_GENERATOR}"
         )
+    return True
 
 
-def differ(first: tf.Tensor, second: tf.Tensor) -> bool:
+def differ(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     """Whether by far more than rounding. NaN and infinity are no evidence."""
-    if first.shape != second.shape or not first.dtype.is_floating:
-        return False
+    if not first.shape.is_compatible_with(second.shape) or not first.dtype.is_floating:
+        return tf.constant(False)
     tolerance = _EPSILON.get(first.dtype.name, 2.0**-14) ** 0.5
-    a, b = (tf.cast(x, tf.float64).numpy() for x in (first, second))
-    with np.errstate(invalid="ignore"):
-        return bool(np.abs(a - b).max(initial=0) > tolerance * np.abs([a, b]).max(initial=0))
+    a, b = tf.cast(first, tf.float32), tf.cast(second, tf.float32)
+    largest = tf.reduce_max(tf.maximum(tf.abs(a), tf.abs(b)))
+    return tf.reduce_any(tf.abs(a - b) > tolerance * largest)

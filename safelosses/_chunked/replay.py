@@ -15,6 +15,8 @@ from safelosses._compat.stateless import (
     with_custom_gradient,
     with_mask,
 )
+from safelosses._core.checks import nan_unless
+from safelosses._pairs.temperature import learns_temperature, mark_as_tempered
 
 
 class Replay:
@@ -24,6 +26,7 @@ class Replay:
         self.layer, self.structure = layer, tf.nest.map_structure(lambda _: None, structure)
         self.training, self.states = training, seed_states(layer)
         self.draws = False  # Whether a run has used a seed.
+        self.learns_temperature: Optional[bool] = None  # For the loss, which sees no chunk.
         self.seeds = [tf.convert_to_tensor(state.value) for state in self.states]
         values = [(weight, weight.value) for weight in layer.weights]
         self.frozen = {id(value) for weight, value in values if not weight.trainable}
@@ -64,7 +67,10 @@ class Replay:
         (_, mask), _, seeds = forward[0]
         for state, seed in zip(self.states, seeds if self.draws else ()):
             state.assign(seed)
-        return with_mask(output, mask)
+        output = with_mask(output, mask)
+        if self.learns_temperature is not None:
+            mark_as_tempered(output, self.layer, self.learns_temperature)
+        return output
 
     def forward(self, chunk: Tensors, seeds: List[tf.Tensor]) -> Result:
         output, seeds = self._run(chunk, seeds, self.stand_ins)
@@ -79,7 +85,7 @@ class Replay:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([*inputs, *stand_ins, *(v for v in variables if id(v) not in self.frozen)])
             output, seeds = self._run(chunk, seeds, stand_ins)
-        refusals.require_same_output(first_output, output)
+        upstream = nan_unless(refusals.same_output(first_output, output), upstream)
         of_inputs, of_weights = tape.gradient(output, [inputs, [*stand_ins, *variables]], upstream)
         dense = [None if each is None else tf.convert_to_tensor(each) for each in of_inputs]
         return Result(dense, of_weights, seeds)
@@ -98,5 +104,6 @@ class Replay:
         updated = {key for key, now in scope.state_mapping.items() if now is not before.get(key)}
         self.draws |= bool(updated)
         refusals.require_no_effects(self.layer, updated - set(map(id, self.states)), scope.losses)
+        self.learns_temperature = learns_temperature(output)
         output = refusals.require_one_output(output, next(x for x in inputs if x is not None))
         return output, [scope.get_current_value(state) for state in self.states]

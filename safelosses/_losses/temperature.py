@@ -74,5 +74,5 @@ class LearnedTemperature(HostLayer):
 def _scaled(inputs: Any, layer: LearnedTemperature) -> tf.Tensor:
     units = directions(as_prediction(inputs, "inputs"))
     scaled = units * tf.cast(tf.math.rsqrt(layer.temperature), units.dtype)
-    mark_as_tempered(scaled, layer)
+    mark_as_tempered(scaled, layer, layer.trainable)
     return scaled

@@ -17,10 +17,15 @@ _CUTS = {"Slice": 0, "Split": 1, "SplitV": 0, "GatherV2": 0, "Unpack": 0}
 _LAST_OUTPUTS: MutableMapping[Any, tf.Tensor] = weakref.WeakKeyDictionary()
 
 
-def mark_as_tempered(output: tf.Tensor, layer: Any) -> None:
-    setattr(output, _MARK, layer.trainable)
+def mark_as_tempered(output: tf.Tensor, layer: Any, learns: bool) -> None:
+    setattr(output, _MARK, learns)
     if tf.executing_eagerly():
         _LAST_OUTPUTS[layer] = output
+
+
+def learns_temperature(output: tf.Tensor) -> Optional[bool]:
+    """What its mark says, or None if it is not tempered."""
+    return next((getattr(x, _MARK) for x in rearranged_from(output) if hasattr(x, _MARK)), None)
 
 
 def require_one_temperature(fixed: Any, y_pred: Any) -> None:

@@ -80,6 +80,38 @@ def test_a_tf_variable_that_is_updated(keras, mode):
         train(custom(keras, lambda self, x, _: x * self.raw.assign_add(1.0)), mode)
 
 
+@pytest.mark.parametrize("mode", ["eager", "unknown batch", "xla"])
+def test_a_weight_that_changes_before_the_gradient_is_taken(keras, mode):
+    layer = keras.layers.Dense(2)
+    layer.build(X.shape)
+    chunked, x = safelosses.Chunked(layer, 3), tf.constant(X)
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            output = chunked(x)
+        layer.kernel.assign_add(tf.ones([4, 2]))
+        return tape.gradient(output, layer.kernel.value)
+
+    if mode == "xla":
+        assert np.isnan(in_mode(mode, step, x)(x)).all()
+    else:
+        with rejects("a weight has changed" if mode == "eager" else "must be left unchanged"):
+            in_mode(mode, step, x)(x)
+
+
+@both
+def test_a_loss_sees_a_learned_temperature_inside(keras, mode):
+    layer = keras.Sequential([keras.Input([4]), safelosses.LearnedTemperature()])
+    chunked, x, y = safelosses.Chunked(layer, 3), tf.constant(X), np.arange(8) % 2
+
+    def loss(temperature):
+        return in_mode(mode, lambda x: safelosses.SupConLoss(temperature)(y, chunked(x)), x)(x)
+
+    assert_close(loss(None), safelosses.SupConLoss(None)(y, layer(x)))
+    with rejects("`temperature` must be None after `LearnedTemperature`"):
+        loss(0.1)
+
+
 @both
 def test_batch_normalization_is_refused_only_while_it_trains(keras, mode):
     layer = keras.Sequential([keras.Input([4]), keras.layers.BatchNormalization()])
