@@ -67,15 +67,15 @@ def test_document_ids_need_targets(keras):
     assert_healthy(diagnose(model, (PAIRS, np.arange(8))))
 
 
-@pytest.mark.parametrize("shifts", [(1e3, 1e3), (1e3, -1e3), (5, 5)], ids=str)
+@pytest.mark.parametrize("shifts", [(1e5, 1e5), (1e5, -1e5), (300, 300)], ids=str)
 def test_towers_that_have_collapsed(keras, shifts):
-    """Shifted by 5, the cosines are near 0.99, as a raw BERT's are, and the towers can learn."""
+    """Shifted by 300, the cosines pass 0.9999, as an untrained network's do, and it can learn."""
     inputs = [keras.Input([4]), keras.Input([4])]
     biases = [keras.initializers.Constant(shift) for shift in shifts]
     members = [keras.layers.Dense(4, bias_initializer=b)(x) for b, x in zip(biases, inputs)]
     model = keras.Model(inputs, keras.ops.stack(members, axis=1))
     report = diagnose(model, [pair["a"] for pair in PAIRS], safelosses.InfoNCELoss())
-    if shifts == (5, 5):
+    if shifts == (300, 300):
         assert_healthy(report)
     else:
         assert_named(report, "collapsed-embeddings", "All queries point one way")

@@ -72,7 +72,7 @@ def test_diagnose_takes_two_towers_and_sees_them_collapse(hub, chunked):
     assert_healthy(safelosses.diagnose(model, pairs))
     last = task.backbone.transformer_layers[-1].weights
     beta = [weight for weight in last if weight.name == "beta"][-1]
-    beta.assign(np.arange(8) * 100.0)
+    beta.assign(np.arange(8) * 2000.0)
     assert_named(safelosses.diagnose(model, pairs), "collapsed-embeddings", "All queries")
 
 
