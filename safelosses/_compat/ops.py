@@ -157,7 +157,8 @@ def shown_to_tapes(
     results: Sequence[tf.Tensor], function: Callable[..., Any], *inputs: tf.Tensor
 ) -> Any:
     """The `results` of `function(*inputs)`, which ran hidden. Only their gradient runs it again."""
-    if not tf.executing_eagerly() and not _is_being_built(results[0].graph):
+    graph = None if tf.executing_eagerly() else getattr(results[0], "graph", None)
+    if graph is not None and not _is_being_built(graph):
         return results  # They come from a whole function or branch, whose gradient sees every op.
 
     @faster_gradient

@@ -101,7 +101,8 @@ def _sum_over_paths(
 
     both_labels = and_mirrored(labels, [0])
     before, after = (tf.pad(both_labels, [rows, [0, 0]]) for rows in ([1, 0], [0, 1]))
-    may_skip_blank = tf.not_equal(before, after)  # Each blank lies between those two letters.
+    # Each blank lies between those two letters. A path may skip it, unless they are equal.
+    skipping = tf.cast(tf.equal(before, after), _SUMS_TYPE) * _IMPOSSIBLE
     first_blank = tf.concat([tf.zeros_like(letters), length - letters], 0)
     start = tf.one_hot(first_blank, length + 1, 0 * impossible, impossible, axis=0)
     start = tf.cast(start, _SUMS_TYPE)
@@ -110,7 +111,8 @@ def _sum_over_paths(
 
     def advance(at_blank: Any, at_letter: Any, of_blank: Any, of_letters: Any) -> Any:
         to_blank = _log_add(at_blank, tf.concat([no_letter, at_letter], 0), dtype)
-        to_letter = _log_add(at_letter, where(may_skip_blank, to_blank, at_blank)[:-1], dtype)
+        from_before = tf.maximum(to_blank + skipping, at_blank)  # It is faster than `where`.
+        to_letter = _log_add(at_letter, from_before[:-1], dtype)
         return [to_blank + of_blank, to_letter + of_letters], [to_letter]
 
     emissions = [and_mirrored(of_blank, [0]), and_mirrored(of_letters, [0, 1])]

@@ -69,6 +69,21 @@ def test_a_gradient_penalty(mode):
 
 @needs("second derivatives and forward mode")
 @pytest.mark.slow
+def test_a_jacobian_while_functions_run_eagerly():
+    labels, x = np.array([[1, 2], [2, -1]]), tf.constant(LONGER[:2, :3])
+    tf.config.run_functions_eagerly(True)
+    try:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = ctc_loss(labels, x)
+        jacobian = tape.jacobian(value, x)
+    finally:
+        tf.config.run_functions_eagerly(False)
+    assert_close(jacobian, numeric_gradient(lambda x: oracles.ctc(labels, x), x.numpy()), 1e-4)
+
+
+@needs("second derivatives and forward mode")
+@pytest.mark.slow
 def test_forward_mode_in_a_graph():
     labels, x = np.array([[1, 2], [2, -1]]), LONGER[:2, :3]
     assert_right_forward_mode(lambda x: ctc_loss(labels, x), lambda x: oracles.ctc(labels, x), x)
