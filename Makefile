@@ -10,7 +10,7 @@ STUB = $(VENV)/bin/python docs/stub.py
 READY = $(VENV)/ready
 
 .PHONY: demo examples compare reference test lint matrix matrix-ci canary install-check \
-	old-program bench lock
+	old-program bench lock fine-tune
 
 demo: $(READY)  ## Train an embedding of Latin letters, and search other alphabets with it.
 	$(VENV)/bin/python examples/demo.py
@@ -18,6 +18,9 @@ demo: $(READY)  ## Train an embedding of Latin letters, and search other alphabe
 examples: $(READY)  ## Train two towers, and check that the comparison runs.
 	$(VENV)/bin/python examples/two_towers.py
 	$(VENV)/bin/python examples/compare_losses.py --losses ProxyAnchorLoss --epochs 1 --seeds 1
+
+fine-tune: $(READY)  ## Download a sentence encoder, and fine-tune it for search. ARGS go to it.
+	$(NOX) -s fine_tune -- $(ARGS)
 
 compare: $(READY)  ## Compare the embedding losses on the demo's letters, with three seeds.
 	$(VENV)/bin/python examples/compare_losses.py
@@ -51,7 +54,7 @@ install-check: $(READY)  ## Install from a wheel and from git, on the oldest Pyt
 old-program: $(READY)  ## Train a program written for Addons, after `install`.
 	$(NOX) -s old_program
 
-bench: $(READY)  ## Time every loss against Addons.
+bench: $(READY)  ## Time every loss against its peers.
 	$(NOX) -s bench
 
 lock: $(READY)  ## Pin the environments again, or ONLY="tools 2.22".

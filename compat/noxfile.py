@@ -199,6 +199,23 @@ def bench(session):
         install_pinned(session, python, NEWEST, "faiss-cpu==1.16.1")
         for script in ("floors", "sequence", "retrieval", "memory", "growth"):
             session.run(python, f"{script}.py")
+    with temporary_environment(session, "pml", "bench-peers") as peer:
+        pins = lock_of("tools")
+        session.run("uv", "pip", "install", "-q", "-p", peer, "-c", pins, "tensorflow", "pip")
+        wanted = ["torch==2.13.0", "sentence-transformers==6.3.0"]
+        session.run(peer, "-m", "pip", "install", "--no-compile", *wanted, silent=True)
+        session.run(peer, "ctc.py")
+        with temporary_environment(session, "hub", "bench") as python:
+            install_pinned(session, python, "hub")
+            session.run(python, "chunked.py", f"--peer={peer}")
+
+
+@nox.session
+def fine_tune(session):
+    """Runs the example that fine-tunes a pretrained encoder. Arguments go to it."""
+    with temporary_environment(session, "hub", "fine-tune") as python:
+        install_pinned(session, python, "hub", ROOT)
+        session.run(python, ROOT / "examples" / "fine_tune.py", *session.posargs)
 
 
 @nox.session

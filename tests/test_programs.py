@@ -78,6 +78,7 @@ PAGES = [
     "recipes",
     "retrieval",
     "keras",
+    "masks",
     "crf",
     "batches-and-metrics",
     "troubleshooting",

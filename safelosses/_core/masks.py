@@ -85,7 +85,8 @@ def mask_for(
         return mask, True
     if lost.way is Way.KEPT and marks_padding(loss, weights):
         # The user counts steps by the targets, which may go on after the input, as END does.
-        return _both(~verdict(lost, steps, y_true, restores=None).evident, mask), True
+        padding = verdict(lost, steps, y_true, restores=None).evident
+        return _both(tf.logical_not(padding), mask), True
     if lost.way is Way.KEPT:
         return _both(verdict(lost, steps, y_true).restored, mask), True
     # Whoever gets a value for each step or sequence may well leave the padding out afterwards.
