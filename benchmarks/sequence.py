@@ -69,8 +69,10 @@ def fused_projection():
     matrices = tf.constant(normal(4096, WIDTH)), tf.constant(normal(WIDTH, CLASSES))
     ours, floor = milliseconds(projection_step(True), lambda: three_products(*matrices), rounds=4)
     yield "ms, over its three matrix products", ours, floor, ours / floor
-    ours, theirs = milliseconds(*(projection_step(fused, 0.5) for fused in (True, False)), rounds=4)
-    yield "ms with half padding, over Keras' `ignore_class`", ours, theirs, ours / theirs
+    for title, padding in [("no", 0.0), ("half", 0.5)]:
+        steps = (projection_step(fused, padding) for fused in (True, False))
+        ours, theirs = milliseconds(*steps, rounds=4)
+        yield f"ms with {title} padding, over Keras' loss", ours, theirs, ours / theirs
 
 
 if __name__ == "__main__":
