@@ -104,6 +104,11 @@ def faster_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def tracing_would_hang(tensors: Sequence[tf.Tensor]) -> bool:
+    """TF 2.2 to 2.4 never finish a traced loop of unknown sizes for persistent or nested tapes."""
+    return (2, 2) <= TF_RELEASE < (2, 5) and _under_nested_tapes(tensors)
+
+
 def _under_nested_tapes(tensors: Sequence[tf.Tensor]) -> bool:
     """Early in TF 2, those silently drop the second derivative of a loop that they record."""
     module = "pywrap_tfe" if TF_RELEASE >= (2, 2) else "pywrap_tensorflow"

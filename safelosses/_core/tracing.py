@@ -5,7 +5,7 @@ from typing import Any, Callable, Dict, NamedTuple, Optional, Set, Tuple
 
 import tensorflow as tf
 
-from safelosses._compat.ops import Function, functions_run_eagerly, never_saved
+from safelosses._compat.ops import Function, functions_run_eagerly, never_saved, tracing_would_hang
 
 
 class _Spec(NamedTuple):
@@ -32,7 +32,8 @@ def traced(function: Function, loosens: bool = True) -> Function:
             signature = tuple((key, _describe(value, free_axes)) for key, value in given.items())
             signature = _shared(function, signature) if loosens else signature
             try:
-                return _trace(function, signature)(*tensors)
+                if not tracing_would_hang(tensors):
+                    return _trace(function, signature)(*tensors)
             except (ValueError, tf.errors.InvalidArgumentError):
                 pass  # Op by op, the error names the real sizes, and is not buried in a report.
         return function(*args, **kwargs)

@@ -160,8 +160,8 @@ def test_on_keras_2_a_dropped_mask_stays_dropped(host):
     assert_close(model.evaluate(WORDS, TAGS, verbose=0), expected)
 
 
-@needs_eager
 def test_a_programs_own_call_gets_the_mask_that_real_addons_got(host):
+    host.needs("eager execution")
     tfa = real_addons(host)
     model = host.keras.Sequential(tagger(host.keras.layers))
     logits, ids, ones = model(WORDS), tf.argmax(TAGS, -1), tf.ones(WORDS.shape)

@@ -9,7 +9,6 @@ import tensorflow as tf
 import safelosses
 from tests.support import oracles
 from tests.support.cases import ROWS, USERS_OWN, for_cases
-from tests.support.hosts import TF
 from tests.support.models import PADDING, assert_trained, compiled, fit, objective
 from tests.support.running import assert_close, rejects
 
@@ -58,13 +57,13 @@ def test_a_mask_survives_the_cast_of_a_float16_output(host):
 def test_a_wrapper_that_sums_gets_the_plain_scalar(host):
     host.needs("metric objects")
     wrapper = host.keras.losses.MeanSquaredError.__mro__[1]  # Few releases export its name.
-    model = compiled(host, wrapper(safelosses.triplet_hard_loss, reduction="sum"), E)
+    model = compiled(host, wrapper(safelosses.triplet_hard_loss, reduction="sum", name="sum"), E)
     assert_close(evaluate(model, E, Y), 1.625)
 
 
 def test_inside_ones_own_function_a_class_that_sees_the_mask_applies_it(host):
-    if host.old_loop or TF < (2, 11):
-        pytest.skip("this Keras goes on to scale the result by the share of unmasked samples")
+    if not host.keras_3:
+        pytest.skip("Keras 2 goes on to apply the mask to the scalar, and scales it or fails")
     x, inner = np.where(WEIGHTS[:, None] == 0, PADDING, E), safelosses.TripletHardLoss()
     model = compiled(host, lambda y, x: 2 * inner(y, x), x, masking=True)
     assert_close(evaluate(model, x, Y), 2 * WITHOUT_THIRD)

@@ -91,12 +91,17 @@ def test_forward_mode_in_a_graph():
 
 @needs("second derivatives and forward mode")
 @pytest.mark.slow
-def test_eager_calls_that_share_a_trace_serve_a_penalty_and_a_persistent_tape(monkeypatch):
+def test_eager_calls_that_share_a_trace_serve_a_penalty(monkeypatch):
     monkeypatch.undo()  # Of `op_by_op`.
     labels, x = np.array([[1, 2], [2, -1]]), LONGER[:2, :3]
     assert_right_curvature(
         lambda x: ctc_loss(labels, x), lambda x: oracles.ctc(labels, x), x, "default"
     )
+
+
+@needs("eager execution by default")
+def test_eager_calls_serve_a_persistent_tape(monkeypatch):
+    monkeypatch.undo()  # Of `op_by_op`.
     barred = tf.constant([[[0, -70, -np.inf]]])
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(barred)
