@@ -30,7 +30,8 @@ reference: $(READY)  ## Write docs/reference.md, and the signatures for editors.
 	$(STUB) > safelosses/__init__.pyi
 
 test: $(READY)  ## Run the quick tests on the newest TensorFlow. ARGS go to pytest.
-	$(VENV)/bin/python -m pytest -q --disable-warnings --numprocesses=auto --dist=loadfile $(ARGS)
+	$(VENV)/bin/python -m pytest -q --disable-warnings --numprocesses=auto --dist=loadfile \
+		-m "not lengthy" $(ARGS)
 
 lint: $(READY)  ## Run the linter and the type checker, and check that the reference is current.
 	$(VENV)/bin/ruff check

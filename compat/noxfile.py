@@ -103,11 +103,9 @@ def ci(session):
     for name, environment in ENVIRONMENTS.items():
         tests = environment.get("ci")
         if tests == "hosts":
-            tests = [*BY_HOST, "tests/test_programs.py", "tests/addons/test_patch.py"]
+            tests = [*BY_HOST, "tests/test_programs.py"]
         if tests:
             jobs.append((name, [] if tests is True else tests))
-    # Whole suites take longest, so they start first.
-    jobs.sort(key=lambda job: bool(job[1]) or "tests" in ENVIRONMENTS[job[0]])
     run_suites(session, jobs)
 
 

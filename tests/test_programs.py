@@ -12,6 +12,7 @@ from tests.support.scripts import ROOT, python
 
 
 @pytest.mark.skipif((2, 0) != TF < (2, 22), reason="for the reported release and the newest")
+@pytest.mark.lengthy
 def test_a_masked_softmax_model_learns_with_sequence_loss():
     assert "accuracy 100%" in python("compat/reports/masked_sequence_softmax.py")
 
@@ -42,6 +43,7 @@ def test_a_report_fails_is_diagnosed_and_trains_with_the_remedy(script, faults):
     assert "With the remedy" in printed
 
 
+@pytest.mark.lengthy
 def test_the_command_names_the_release_and_every_host():
     printed = python("-m", "safelosses")
     assert re.search(rf"^TensorFlow +{tf.__version__}$", printed, re.M)

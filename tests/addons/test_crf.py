@@ -99,6 +99,7 @@ def oracle(table, *parameters, weights=1, live=LIVE):
 
 
 @pytest.mark.parametrize("drops_mask", [thorough(False), True])
+@pytest.mark.lengthy
 def test_the_wrapper_evaluates_the_whole_set_with_any_padding(host, drops_mask):
     model = wrapper(host, drops_mask=drops_mask, metrics=["accuracy"], weighted_metrics=["acc"])
     weights = np.float32([1, 2, 0.5, 0, 3])
@@ -119,6 +120,7 @@ def test_the_wrapper_evaluates_the_whole_set_with_any_padding(host, drops_mask):
 
 
 @pytest.mark.parametrize("way", ["one device", thorough("xla"), thorough("replicas")])
+@pytest.mark.lengthy
 def test_the_wrapper_steps_and_logs_as_the_oracle(host, way):
     """The replicas get three sequences and two."""
     if way != "one device":

@@ -71,6 +71,7 @@ def outcomes(start, names):
 
 
 @pytest.mark.parametrize(("start", "names", "name", "test"), SCENARIOS)
+@pytest.mark.lengthy
 def test_scenario(start, names, name, test):
     cases, printed = outcomes(start, names)
     cases = [
@@ -140,6 +141,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.skipif((2, 3) != TF < (2, 22), reason="for one release with Addons, and one without")
+@pytest.mark.lengthy
 def test_run_patches_the_workers_of_a_pool(tmp_path):
     (tmp_path / "train.py").write_text(POOL)
     printed = python(*RUN, "--addons-version", "0.9", tmp_path / "train.py", PYTHONPATH="")

@@ -245,6 +245,7 @@ def test_the_crf_under_xla_with_a_persistent_tape():
 
 @needs("NumPy behaviour")
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_tensorflows_numpy_behaviour():
     """It cannot be switched off again, so it gets a process of its own."""
     program = """

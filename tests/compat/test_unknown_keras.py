@@ -96,6 +96,7 @@ def test_a_keras_that_we_still_read_is_served_in_full(host, keras, monkeypatch, 
 
 
 @pytest.mark.parametrize("change", HARMFUL)
+@pytest.mark.lengthy
 def test_on_one_that_we_misread_classes_are_plain_and_functions_raise(
     host, keras, monkeypatch, change
 ):

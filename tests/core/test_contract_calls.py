@@ -168,6 +168,7 @@ def test_a_subclass_may_override_call(case):
 @for_cases()
 @pytest.mark.thorough
 @pytest.mark.usefixtures("op_by_op")
+@pytest.mark.lengthy
 def test_in_a_custom_loop_the_replicas_results_add_up_to_the_loss(case):
     y, x = case.data()
     strategy = tf.distribute.MirroredStrategy(CPUS)

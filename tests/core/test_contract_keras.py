@@ -112,6 +112,7 @@ def test_generator_with_a_mask_and_weights(host, case):
 
 
 @for_cases(slow=True)
+@pytest.mark.lengthy
 def test_dataset_mask_function_form_regularizer_accuracy_mixed_precision_and_xla(host, case):
     """The first output is masked and has the class. The second has the function."""
     y, x = case.data()
@@ -152,6 +153,7 @@ def test_dataset_mask_function_form_regularizer_accuracy_mixed_precision_and_xla
 
 
 @for_cases(slow=True)
+@pytest.mark.lengthy
 def test_two_replicas_act_as_one_device(host, case):
     """A loss that compares samples across replicas gets two halves. Others get one batch twice."""
     host.needs("replicas")
@@ -180,6 +182,7 @@ def test_functions_load_with_no_custom_objects(host, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["function", "layer"])
+@pytest.mark.lengthy
 def test_a_nested_class_is_scaled_for_replicas_once(host, place):
     host.needs("replicas")
     if place == "layer":

@@ -183,6 +183,7 @@ def test_vectorized_map_of_a_metrics_rows(metric, shares):
 @pytest.mark.skipif(
     TF not in [(2, 1), (2, 5), (2, 6), (2, 7), (2, 22)], reason="for where saving changed"
 )
+@pytest.mark.lengthy
 def test_a_reloaded_saved_model_can_be_differentiated(case, tmp_path):
     y, x = case.data()
     module, loss = tf.Module(), case.loss()

@@ -146,6 +146,7 @@ def test_public_classes_belong_to_the_package():
 
 
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_diagnose_and_the_patch_load_on_first_use():
     program = """if True:
         import sys, safelosses

@@ -122,6 +122,7 @@ def test_generator_with_weights_and_two_lengths_then_save_load_evaluate_and_tag(
         assert_close(share, accuracy(learned))
 
 
+@pytest.mark.lengthy
 def test_dataset_two_outputs_a_regularizer_and_mixed_precision_under_xla(host):
     def build():
         source, output = functional(host, X.shape)

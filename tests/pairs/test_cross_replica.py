@@ -24,6 +24,7 @@ needs_gather = needs("gathering across replicas")
 
 
 @for_cases("TripletHardLoss", "LiftedStructLoss", "SupConLoss", "InfoNCELoss", slow=True)
+@pytest.mark.lengthy
 def test_fit_with_weights_and_a_short_last_batch(host, case):
     host.needs("cross_replica")
     y, x = case.data(rows=2 * ROWS + 5)
