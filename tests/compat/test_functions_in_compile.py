@@ -46,18 +46,22 @@ def test_a_mask_deletes_the_row(host, weights):
     assert_close(evaluate(model, x, Y, sample_weight=weights), expected)
 
 
-def test_a_mask_survives_the_cast_of_a_float16_output(host):
+@pytest.mark.parametrize("eager", [False, True], ids=["traced", "eager"])
+def test_a_mask_survives_the_cast_of_a_float16_output(host, eager):
     host.needs("mixed precision")
+    if eager:  # Then no graph leads back from the cast to the mask.
+        host.needs("train_step")
     x = np.where(WEIGHTS[:, None] == 0, PADDING, E).astype(np.float32)
     with host.policy("mixed_float16"):
-        model = compiled(host, safelosses.triplet_hard_loss, x, masking=True)
+        model = compiled(host, safelosses.triplet_hard_loss, x, masking=True, run_eagerly=eager)
     assert_close(evaluate(model, x, Y), WITHOUT_THIRD, 1e-3)
 
 
 def test_a_wrapper_that_sums_gets_the_plain_scalar(host):
-    host.needs("metric objects")
+    if host.standalone:
+        pytest.skip("this Keras multiplies any scalar by a weight of 1 for each sample, and sums")
     wrapper = host.keras.losses.MeanSquaredError.__mro__[1]  # Few releases export its name.
-    model = compiled(host, wrapper(safelosses.triplet_hard_loss, reduction="sum", name="sum"), E)
+    model = compiled(host, wrapper(safelosses.triplet_hard_loss, reduction="sum"), E)
     assert_close(evaluate(model, E, Y), 1.625)
 
 
