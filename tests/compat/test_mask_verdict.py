@@ -517,7 +517,8 @@ def test_a_step_that_clears_its_padding_gets_no_error(host):
 
     model = model_of(host, host.keras.layers.Masking(), x, last=head(host, 1), kind=Clearing)
     expected = np.abs(x - output_of(host, model, x))[REAL].sum() / 2
-    assert_close(loss_of(host, model, x, x), expected)
+    model.compile("sgd")
+    assert_close(model.test_on_batch(x, x, return_dict=True)["loss"], expected)
 
 
 def test_an_rnn_that_is_handed_its_mask_never_trains_on_padding(host):
