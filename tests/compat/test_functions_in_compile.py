@@ -9,6 +9,7 @@ import tensorflow as tf
 import safelosses
 from tests.support import oracles
 from tests.support.cases import ROWS, USERS_OWN, for_cases
+from tests.support.hosts import TF
 from tests.support.models import PADDING, assert_trained, compiled, fit, objective
 from tests.support.running import assert_close, rejects
 
@@ -49,6 +50,8 @@ def test_a_mask_deletes_the_row(host, weights):
 @pytest.mark.parametrize("eager", [False, True], ids=["traced", "eager"])
 def test_a_mask_survives_the_cast_of_a_float16_output(host, eager):
     host.needs("mixed precision")
+    if TF == (2, 11):
+        pytest.skip("this Keras cannot apply a float16 mask to any function's float32 result")
     if eager:  # Then no graph leads back from the cast to the mask.
         host.needs("train_step")
     x = np.where(WEIGHTS[:, None] == 0, PADDING, E).astype(np.float32)
