@@ -140,11 +140,13 @@ LOGITS = {"from_logits": True}
     ids=["pixels", "masked", "dropped mask", "soft=False", "reduction=SUM"],
 )
 def test_a_program_takes_the_steps_of_real_addons(host, name, settings, layers, x, y):
-    real = getattr(real_addons(host).losses, name)
+    tfa = real_addons(host)
+    release = tuple(map(int, tfa.__version__.split(".")[:2]))  # Up to 0.10, distances are squared.
+    real, face = getattr(tfa.losses, name), faces_of(release)[name]
     if host.graph:
         pytest.skip("with eager off, Keras cannot log Addons' focal on a short last batch")
     expected = trained(host, real(**settings), layers, x, y)
-    for ours, theirs in zip(trained(host, FACES[name](**settings), layers, x, y), expected):
+    for ours, theirs in zip(trained(host, face(**settings), layers, x, y), expected):
         assert_close(ours, theirs, 1e-4)
 
 

@@ -207,8 +207,7 @@ def counting(host, calls):
     class Counting(host.keras.layers.Layer):
         def call(self, x, training=None):
             calls.append(training)
-            if training:
-                self.add_loss(100 + 0 * tf.reduce_sum(x))
+            self.add_loss(100.0 * (training is True) + 0 * tf.reduce_sum(x))
             return x + 1
 
         def compute_output_shape(self, shape):
