@@ -50,6 +50,7 @@ def test_the_layer_tags_in_a_model(host, drops_mask):
 
 
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_under_xla_left_padding_gives_the_right_tags_and_no_likelihood(host):
     layer = built_layer(host)
 

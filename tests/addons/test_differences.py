@@ -96,6 +96,7 @@ def test_every_row_of_every_table_is_found():
 
 @pytest.mark.parametrize(("call", "expected"), [(row[0], row[2]) for row in ROWS])
 @pytest.mark.thorough(also=(1, 14))
+@pytest.mark.lengthy
 def test_ours(call, expected):
     if expected != "error":
         assert_gives(call, vars(safelosses), expected)

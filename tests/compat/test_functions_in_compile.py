@@ -120,6 +120,7 @@ def test_a_loss_among_the_metrics_honours_the_mask(host, metric):
 
 
 @pytest.mark.parametrize("own", [False, True], ids=["function", "own function"])
+@pytest.mark.lengthy
 def test_two_replicas_take_one_devices_step(host, own):
     host.needs("replicas")
     y, x = np.tile(Y, 2), np.tile(E + 1, [2, 1])

@@ -64,6 +64,7 @@ def test_a_moved_gradient_registry_costs_nothing_but_memory(monkeypatch):
     assert_close(value, oracles.supcon(Y, x))
 
 
+@pytest.mark.lengthy
 class TestReplicas:
     def test_one_class_on_each_replica_trains_as_on_one_device(self, host):
         host.needs("cross_replica")

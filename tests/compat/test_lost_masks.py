@@ -152,6 +152,7 @@ def test_a_layer_that_drops_the_mask_on_purpose_is_obeyed(host):
 @pytest.mark.parametrize(
     ("build", "middle"), [(functional, "Conv1D"), (sequential, "LSTM"), (nested, "Conv1D")]
 )
+@pytest.mark.lengthy
 def test_the_crf_takes_the_lost_mask_also_after_loading(host, build, middle, tmp_path):
     if middle == "Conv1D":
         host.needs("layers that drop a mask")

@@ -86,6 +86,7 @@ HARMFUL = {
 
 
 @pytest.mark.parametrize("change", HARMLESS)
+@pytest.mark.lengthy
 def test_a_keras_that_we_still_read_is_served_in_full(host, keras, monkeypatch, change):
     refactor(monkeypatch, *HARMLESS[change](keras))
     model = compiled(host, safelosses.triplet_hard_loss, E)

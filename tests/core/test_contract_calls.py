@@ -26,6 +26,7 @@ from tests.support.running import (
 @for_cases(slow=True)
 @pytest.mark.parametrize("mode", ["unknown rank", "xla, unknown batch"])
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_value_and_gradient_with_unknown_shapes(case, mode):
     y, x = case.data()
     weights = case.weights(x)

@@ -85,6 +85,7 @@ def test_arrays_with_a_last_batch_of_one_then_save_load_and_evaluate(host, case,
 
 
 @for_cases("TripletSemiHardLoss", "LiftedStructLoss", "SupConLoss", "InfoNCELoss")
+@pytest.mark.lengthy
 def test_a_batch_of_several_blocks(host, case, monkeypatch):
     """On TF 2.0 to 2.6, `fit` takes another backward pass than a user's own function does."""
     monkeypatch.setattr("safelosses._pairs.blocks.BLOCK_ENTRIES", 3 * 7)
@@ -94,6 +95,7 @@ def test_a_batch_of_several_blocks(host, case, monkeypatch):
 
 
 @for_cases()
+@pytest.mark.lengthy
 def test_generator_with_a_mask_and_weights(host, case):
     y, x = case.data()
     mask = pad_the_end(host, x)

@@ -36,6 +36,7 @@ def spoilt(case):
 
 @for_cases(slow=True)
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_traced_outside_xla_it_runs_inside_where_a_bad_value_gives_nan_and_no_gradient(case):
     y, x = case.data()
     step = tf.function(step_of(case.loss()), autograph=False)

@@ -87,6 +87,7 @@ def logged_accuracy(history):
     return values[0]
 
 
+@pytest.mark.lengthy
 def test_generator_with_weights_and_two_lengths_then_save_load_evaluate_and_tag(host, tmp_path):
     masking = host.keras.layers.Masking(PADDING, input_shape=(None, FEATURES))
     model = host.keras.Sequential([masking, sl.CRF(TAGS, keras=host.keras)])
@@ -158,6 +159,7 @@ def test_dataset_two_outputs_a_regularizer_and_mixed_precision_under_xla(host):
 
 
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_two_replicas_with_the_same_batch_act_as_one_device(host):
     host.needs("replicas")
     with host.two_replicas().scope():
