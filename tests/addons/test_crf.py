@@ -10,6 +10,8 @@ from tests.support import crf_oracle
 from tests.support.companions import companions, custom_objects
 from tests.support.running import assert_close, numeric_gradient, rejects, run, xla
 
+pytestmark = pytest.mark.lengthy
+
 # Padding on the left, as `pad_sequences` gives it, on the right, and in a gap.
 WORDS = np.int32([[0, 0, 3, 1], [1, 2, 3, 4], [0, 0, 0, 2], [4, 4, 1, 0], [2, 0, 1, 3]])
 TAGS, LIVE = (WORDS + 1) % 3, WORDS != 0
@@ -50,7 +52,6 @@ def test_the_layer_tags_in_a_model(host, drops_mask):
 
 
 @pytest.mark.thorough
-@pytest.mark.lengthy
 def test_under_xla_left_padding_gives_the_right_tags_and_no_likelihood(host):
     layer = built_layer(host)
 
@@ -100,7 +101,6 @@ def oracle(table, *parameters, weights=1, live=LIVE):
 
 
 @pytest.mark.parametrize("drops_mask", [thorough(False), True])
-@pytest.mark.lengthy
 def test_the_wrapper_evaluates_the_whole_set_with_any_padding(host, drops_mask):
     model = wrapper(host, drops_mask=drops_mask, metrics=["accuracy"], weighted_metrics=["acc"])
     weights = np.float32([1, 2, 0.5, 0, 3])
@@ -121,7 +121,6 @@ def test_the_wrapper_evaluates_the_whole_set_with_any_padding(host, drops_mask):
 
 
 @pytest.mark.parametrize("way", ["one device", thorough("xla"), thorough("replicas")])
-@pytest.mark.lengthy
 def test_the_wrapper_steps_and_logs_as_the_oracle(host, way):
     """The replicas get three sequences and two."""
     if way != "one device":

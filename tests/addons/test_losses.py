@@ -11,6 +11,8 @@ from tests.support.hosts import TF
 from tests.support.models import RATE, assert_trained, build, compiled, fit, objective
 from tests.support.running import assert_close, needs_eager, numeric_gradient, rejects, run
 
+pytestmark = pytest.mark.lengthy
+
 FACES = faces_of(LATEST)
 Focal = FACES["SigmoidFocalCrossEntropy"]
 # Those whose `reduction` reads "none" by default.
@@ -24,7 +26,6 @@ Y, E = np.int32([0, 0, 1, 1]), np.float32([[0], [1], [0.5], [2]])
 
 
 @pytest.mark.thorough(also=(2, 1))  # The old training loop scales for replicas in its own way.
-@pytest.mark.lengthy
 def test_two_replicas_step_and_log_as_one_device(host):
     """One model has a head for each class, and both replicas get the same rows."""
     host.needs("replicas")

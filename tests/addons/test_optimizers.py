@@ -9,6 +9,8 @@ import tensorflow as tf
 from tests.support.companions import companions, custom_objects
 from tests.support.running import assert_close
 
+pytestmark = pytest.mark.lengthy
+
 X, Y = np.float32([[3, 0], [0, 4]]), np.zeros((2, 1), "f")
 
 

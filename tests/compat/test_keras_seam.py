@@ -44,6 +44,7 @@ def test_diagnose_restores_variables_under_a_function_named_build(host):
     assert_close(model.get_weights(), before, 0)
 
 
+@pytest.mark.lengthy
 def test_a_users_module_and_function_names_change_nothing():
     namespace = {"__name__": "keras_trainer", "safelosses": safelosses}
     names = "train_step", "compute_loss", "weighted", "_model_loss", "_prepare_total_loss"
@@ -197,6 +198,7 @@ def checked_numerics():
 @pytest.mark.thorough
 @needs("enable_check_numerics")
 @pytest.mark.usefixtures("checked_numerics")
+@pytest.mark.lengthy
 def test_check_numerics_finds_nothing_in_a_healthy_step(case):
     y, x = case.data()
     weights = case.weights(x)

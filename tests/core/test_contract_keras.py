@@ -61,6 +61,7 @@ def pad_the_end(host, x):
 
 
 @for_cases(slow=True)
+@pytest.mark.lengthy
 def test_arrays_with_a_last_batch_of_one_then_save_load_and_evaluate(host, case, tmp_path):
     y, x = (np.concatenate([array, array[:1]]) for array in case.data())
     source, output = build(host, x)

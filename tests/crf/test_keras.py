@@ -190,6 +190,7 @@ def test_saved_configs_still_load(host):
         cls.from_config({**saved, "safelosses_format": 2})
 
 
+@pytest.mark.lengthy
 def test_models_saved_in_format_1_open(host):
     """Both hold the weights START. TF 2.1 wrote the first, and Keras 3.3 the second."""
     host.needs("loading the h5 files of TF 2.1")

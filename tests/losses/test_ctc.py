@@ -189,6 +189,7 @@ def test_a_label_that_cannot_fit_is_an_error_with_both_lengths():
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("label", [[1, 1, 1], [3, -1, -1], [1, 0, 2]])
+@pytest.mark.lengthy
 def test_under_xla_a_bad_label_gives_nan_and_no_gradient(label):
     value, gradient = value_and_gradient(CTCLoss(), np.array([label]), LOGITS, mode="xla")
     assert np.isnan(value)

@@ -45,6 +45,7 @@ def test_fit_with_weights_and_a_short_last_batch(host, case):
 @for_cases("pairs", "towers", slow=True)
 @pytest.mark.parametrize(("reduction", "scale"), [("mean", 1), ("sum", ROWS)])
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_shares_add_up_on_uneven_and_empty_shards(case, reduction, scale):
     y, x = case.data()
     strategy = hosts.available()[0].two_replicas()

@@ -264,6 +264,7 @@ def test_uneven_classes_with_singletons_dead_rows_and_a_signed_zero(case):
 
 @pytest.mark.parametrize("mode", ["unknown sizes", pytest.param("xla", marks=pytest.mark.slow)])
 @for_cases("pairs")
+@pytest.mark.lengthy
 def test_blocks_of_anchors_change_nothing(case, mode, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_ENTRIES", 3 * 7)  # Three blocks, the last one short.
     monkeypatch.setattr(positives, "_SMALL_BATCH", 0)

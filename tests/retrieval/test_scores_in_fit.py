@@ -94,6 +94,7 @@ def angular_function():
     ],
 )
 @pytest.mark.thorough
+@pytest.mark.lengthy
 def test_scores_measure_as_the_loss_does(host, loss, recall):
     model = frozen(host, loss, metrics=[safelosses.RecallAtK()])
     logs = logged(model, safelosses.RetrievalCallback(X, Y))
