@@ -54,15 +54,17 @@ def followed(place: Place) -> List[Place]:
 def way_through(place: Place) -> Way:
     """What its layer does to the mask of a `followed` input."""
     layer = place.layer
-    is_handed_a_mask = isinstance(layer, _RECURRENT) and len(place.sources("mask")) < len(
-        place.sources()
-    )
-    if kind_of(layer) in _MOVES or _runs_backwards(layer) or is_handed_a_mask:
+    if kind_of(layer) in _MOVES or _runs_backwards(layer) or _is_handed_a_mask(place):
         return Way.GUESSED
     passes = isinstance(layer, _STEP_BY_STEP + _ATTENTION) or kind_of(layer) in _MERGES
     # A `Lambda` of Keras 2 says that it supports masks, and drops them.
     says_so = getattr(layer, "supports_masking", False) and kind_of(layer) != "lambda"
     return Way.KEPT if passes or says_so or place.mask is not None else Way.DROPPED
+
+
+def _is_handed_a_mask(place: Place) -> bool:
+    """Whether it is an RNN that was called with `mask=`."""
+    return isinstance(place.layer, _RECURRENT) and len(place.sources("mask")) < len(place.sources())
 
 
 def _runs_backwards(layer: Any) -> bool:
