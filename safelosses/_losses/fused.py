@@ -1,6 +1,6 @@
 """Cross-entropy straight from hidden states, a block of steps at a time, with no logits kept."""
 
-from typing import Any, List, Optional
+from typing import Any, List, NamedTuple, Optional
 
 import tensorflow as tf
 
@@ -16,6 +16,16 @@ from safelosses._core.targets import zero_rows_unless, zero_unless
 from safelosses._pairs.blocks import fold
 
 BLOCK_STEPS = 512
+
+
+class _Slopes(NamedTuple):
+    """The gradients of the total. That for a bias or a smoothing of None is 0."""
+
+    hidden: tf.Tensor
+    weights: tf.Tensor  # Each step's loss.
+    kernel: tf.Tensor  # [V, H], which is the faster way round.
+    bias: tf.Tensor
+    smoothing: tf.Tensor
 
 
 def fused_cross_entropy(
@@ -68,27 +78,30 @@ def fused_cross_entropy(
     # Each block's gradients are taken while its logits exist, so none is computed twice.
     @faster_gradient
     def total(hidden: tf.Tensor, weights: tf.Tensor, kernel: tf.Tensor, *more: tf.Tensor) -> Any:
-        def add_block(index: tf.Tensor, sums: List[tf.Tensor]) -> List[tf.Tensor]:
+        def add_block(index: tf.Tensor, sums: _Slopes) -> _Slopes:
             targets, states, counts = (tf.gather(x, index) for x in (block_ids, hidden, weights))
-            parts = slopes(targets, states, counts, kernel, *more)
-            placed = [
-                tf.tensor_scatter_nd_update(whole, [[index]], part[None])
-                for whole, part in zip(sums[:2], parts)
-            ]
-            return [*placed, *map(tf.add, sums[2:], parts[2:])]
+            part = slopes(targets, states, counts, kernel, *more)
+            return _Slopes(
+                tf.tensor_scatter_nd_update(sums.hidden, [[index]], part.hidden[None]),
+                tf.tensor_scatter_nd_update(sums.weights, [[index]], part.weights[None]),
+                sums.kernel + part.kernel,
+                sums.bias + part.bias,
+                sums.smoothing + part.smoothing,
+            )
 
         with hidden_from_tapes():
-            zeros = [*map(tf.zeros_like, (hidden, weights, *more))]
-            zeros.insert(2, tf.zeros(tf.reverse(tf.shape(kernel), [0]), kernel.dtype))
+            by_class = tf.zeros(tf.reverse(tf.shape(kernel), [0]), kernel.dtype)
+            zeros = _Slopes(
+                tf.zeros_like(hidden), tf.zeros_like(weights), by_class, *map(tf.zeros_like, more)
+            )
             sums = fold(add_block, 0, needed, zeros)
 
         def gradient(upstream: tf.Tensor) -> List[tf.Tensor]:
-            shown = shown_to_tapes(sums, as_one_block, hidden, weights, kernel, *more)
-            of_hidden, steps, of_kernel, *others = shown
-            gradients = of_hidden, steps, tf.transpose(of_kernel), *others
+            shown = _Slopes(*shown_to_tapes(sums, as_one_block, hidden, weights, kernel, *more))
+            gradients = shown._replace(kernel=tf.transpose(shown.kernel))
             return [tf.math.multiply_no_nan(each, upstream) for each in gradients]
 
-        return tf.reduce_sum(sums[1] * weights), gradient
+        return tf.reduce_sum(sums.weights * weights), gradient
 
     block_ids = in_blocks(zero_unless(ids, live))
     more = (tf.convert_to_tensor(0 if x is None else x, hidden.dtype) for x in (bias, smoothing))
@@ -108,11 +121,8 @@ def _of_block(
     bias: Optional[tf.Tensor],
     share: Optional[tf.Tensor],
     cap: Optional[tf.Tensor],
-) -> List[tf.Tensor]:
-    """The gradients for `hidden`, `weights`, `kernel` as [V, H], `bias` and the smoothing `share`.
-
-    That for `weights` is each step's loss. That for what is None is 0.
-    """
+) -> _Slopes:
+    """What one block of steps adds. `share` is the smoothing."""
     logits, zero = _projected(hidden, kernel, bias), tf.zeros([], hidden.dtype)
     if cap is not None:
         squashed = tf.tanh(logits)
@@ -134,6 +144,6 @@ def _of_block(
     if cap is not None:
         errors, scale = tf.raw_ops.TanhGrad(y=squashed, dy=errors), cap * scale
     of_hidden = tf.matmul(errors, kernel, transpose_b=True) * scale
-    of_kernel = tf.matmul(errors, hidden * scale, transpose_a=True)  # [V, H] is the faster way.
+    of_kernel = tf.matmul(errors, hidden * scale, transpose_a=True)
     of_bias = zero if bias is None else tf.matmul(scale, errors, transpose_a=True)[0]
-    return [of_hidden, steps, of_kernel, of_bias, tf.reduce_sum(lead * weights)]
+    return _Slopes(of_hidden, steps, of_kernel, of_bias, tf.reduce_sum(lead * weights))
