@@ -50,6 +50,8 @@ def verdict(
     found = []
     for padding in (_padding_of_all(masks, steps) for masks in groups):
         convinces = _at_one_end(padding) if in_doubt else tf.constant(True)
+        for ids in lost.unmasked_ids:
+            convinces &= ~_holds_words(ids, padding)
         if targets is None:  # Then only the mask of a model's one input is evidence.
             convinces &= restoring or not lost.several_inputs
             if lost.several_inputs:  # A sequence with no step at all may only lack a feature.
@@ -156,14 +158,29 @@ def _padding_of_all(masks: Any, steps: tf.Tensor) -> tf.Tensor:
     want = tf.shape(steps)[:axes]
     live, some_fit = tf.zeros(want, tf.bool), tf.constant(False)
     for mask in masks:
-        have = tf.shape(mask)
-        missing = tf.stack([tf.zeros_like(want), tf.maximum(want - have, 0)], 1)
-        resized = tf.slice(tf.pad(tf.cast(mask, tf.int32), missing), [0] * axes, want)
-        fits = tf.reduce_all(tf.equal(have, want))
+        resized, fits = _resized(tf.cast(mask, tf.int32), want)
         live, some_fit = live | (fits & (resized > 0)), some_fit | fits
     padding = some_fit & ~live
     padding.set_shape(steps.shape[:axes])
     return padding
+
+
+def _resized(values: tf.Tensor, shape: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
+    """`values` cut or padded to `shape`, and whether they had it already."""
+    have = tf.shape(values)
+    missing = tf.stack([tf.zeros_like(shape), tf.maximum(shape - have, 0)], 1)
+    resized = tf.slice(tf.pad(values, missing), [0] * values.shape.ndims, shape)
+    return resized, tf.reduce_all(tf.equal(have, shape))
+
+
+def _holds_words(ids: tf.Tensor, padding: tf.Tensor) -> tf.Tensor:
+    """Whether `ids` vary along `padding`. Filler stays the same, or counts up as positions do."""
+    ids, fits = _resized(tf.cast(ids, tf.float32), tf.shape(padding))
+    neighbours, rise = padding[:, 1:] & padding[:, :-1], ids[:, 1:] - ids[:, :-1]
+    varies = tf.reduce_any(neighbours & tf.not_equal(rise, 0) & tf.not_equal(rise, 1))
+    # Single steps cannot vary, so among those only 0 is plainly filler.
+    in_doubt = ~tf.reduce_any(neighbours) & tf.reduce_any(padding & tf.not_equal(ids, 0))
+    return fits & (varies | in_doubt)
 
 
 def _at_one_end(padding: tf.Tensor) -> tf.Tensor:

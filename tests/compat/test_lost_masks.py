@@ -177,7 +177,7 @@ def test_a_subclassed_tagger_names_the_layer(host):
         evaluate(model, safelosses.CRFLoss())
 
 
-TWO_INPUTS = {"other": X[::-1] * 1.0, "words": X + 1.0}
+TWO_INPUTS = {"other": X[::-1] * 1.0 * (X != 0), "words": X + 1.0}
 
 
 def words_beside_unmasked_features(host, *last):

@@ -195,6 +195,49 @@ def test_the_mask_of_a_feature_alone_is_not_restored(host, fault):
         assert_tags(host, body, EVERY, words, feature)
 
 
+def beside_unmasked_ids(host):
+    return lambda unmasked, masked: embedding(host, False)(unmasked) + embedding(host)(masked)
+
+
+@pytest.mark.parametrize(
+    ("words", "feature"),
+    [
+        ([1, 2, 4, 1], [1, 1, 0, 0]),
+        ([3, 1, 4, 2], [0, 0, 1, 1]),
+        ([1, 2, 1, 4], [1, 1, 1, 0]),
+        ([1, 2, 3, 0], [1, 1, 0, 0]),
+    ],
+    ids=["last two", "first two", "last", "before padding"],
+)
+def test_words_at_one_end_that_lack_a_feature_count(host, words, feature):
+    host.needs("compute_loss")
+    x, labels = [np.int32([words]), np.int32([feature])], np.int32([[1]])
+    assert_tags(host, beside_unmasked_ids(host), EVERY[:1], *x)
+    model = model_of(host, beside_unmasked_ids(host), *x)
+    assert_counts(host, model, EVERY[:1], x, x[1])
+    model.compile("sgd", safelosses.CTCLoss(), run_eagerly=True)
+    assert_close(model.test_on_batch(x, labels), oracles.ctc(labels, output_of(host, model, x)))
+
+
+UNMASKED_IDS = {
+    "padded with 0": np.where(REAL, WORDS[:, ::-1] % 3 + 1, 0),
+    "padded with an id of its own": np.where(REAL, WORDS % 3, 4),
+    "positions": np.tile(np.arange(4), (3, 1)),
+    "one id a sequence": np.tile([[3], [1], [2]], 4),
+}
+
+
+@pytest.mark.parametrize("name", list(UNMASKED_IDS))
+def test_the_mask_of_words_is_restored_beside_unmasked_ids(host, name):
+    body, x = beside_unmasked_ids(host), [np.int32(UNMASKED_IDS[name]), WORDS]
+    assert_tags(host, body, REAL, *x)
+    assert_counts(host, model_of(host, body, *x), REAL, x)
+
+
+def test_so_it_is_where_a_single_step_is_padded_with_0(host):
+    assert_tags(host, beside_unmasked_ids(host), REAL[1:], TAGS[1:], WORDS[1:])
+
+
 def test_the_mask_of_one_input_is_restored_whatever_lies_under_it(host):
     model = model_of(host, chain(embedding(host), recurrent(host)))
     assert_counts(host, model, FEATURE != 0, FEATURE)

@@ -32,6 +32,7 @@ class LostMask(NamedTuple):
     dropper: Optional[str]  # The name of the layer that lost them, if that is known.
     several_inputs: bool = False  # Then they may be those of a feature that real steps lack.
     rivals: bool = False  # Whether any one of them alone may be the tensor's.
+    unmasked_ids: Sequence[tf.Tensor] = ()  # Those that entered the same steps with no mask.
 
     @property
     def culprit(self) -> str:
@@ -154,14 +155,14 @@ def _walk_back(
 ) -> Optional[LostMask]:
     """The masks for `like` that were made on the ways to `starts`."""
     found: Dict[Tuple[int, int], Optional[LostMask]] = {}
-    makers, best, has_unmasked_way = [], None, False
+    makers, unmasked, best = [], [], None
     for place, way_here, dropper in _ends_of_ways(starts, way, even_if_meant):
         key = id(place.symbol), id(place.scope)
         if key not in found:
             found[key] = _made_at(place) if len(place.shape) == like.shape.ndims else None
         lost = found[key]
         if lost is None:
-            has_unmasked_way = True
+            unmasked.append(place)
             continue
         makers.append(place)
         lost = lost._replace(way=max(lost.way, way_here), dropper=lost.dropper or dropper)
@@ -171,8 +172,10 @@ def _walk_back(
     masks = [mask for lost in found.values() if lost is not None for mask in lost.masks]
     # One input holds several if the masks are made of only a part of it.
     parted = not all(source.is_input for maker in makers for source in maker.sources())
-    several = _count_inputs(starts) > 1 or (has_unmasked_way and parted)
-    return best._replace(masks=masks, several_inputs=several, rivals=False)
+    several = _count_inputs(starts) > 1 or (bool(unmasked) and parted)
+    values = [x.value() for x in unmasked if several and len(x.shape) == masks[0].shape.ndims]
+    ids = [each for each in values if isinstance(each, tf.Tensor) and each.dtype != tf.string]
+    return best._replace(masks=masks, several_inputs=several, rivals=False, unmasked_ids=ids)
 
 
 def _ends_of_ways(
