@@ -102,7 +102,7 @@ from safelosses._retrieval.callback import RetrievalCallback
 from safelosses._retrieval.evaluation import evaluate_retrieval
 from safelosses._sampling.batches import balanced_batches
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Training needs none of these, so they load on first use.
 _LAZY = {
