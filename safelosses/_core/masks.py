@@ -50,12 +50,12 @@ def verdict(
     found = []
     for padding in (_padding_of_all(masks, steps) for masks in groups):
         convinces = _at_one_end(padding) if in_doubt else tf.constant(True)
-        for ids in lost.unmasked_ids:
-            convinces &= ~_holds_words(ids, padding)
         if targets is None:  # Then only the mask of a model's one input is evidence.
             convinces &= restoring or not lost.several_inputs
             if lost.several_inputs:  # A sequence with no step at all may only lack a feature.
                 convinces &= ~tf.reduce_any(tf.reduce_all(padding, 1))
+                for ids in lost.unmasked_ids:
+                    convinces &= ~_may_hold_words(ids, padding)
         elif in_doubt or not restoring:
             is_shared, target = _shared_target(targets, padding)
             convinces &= is_shared
@@ -173,14 +173,16 @@ def _resized(values: tf.Tensor, shape: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]
     return resized, tf.reduce_all(tf.equal(have, shape))
 
 
-def _holds_words(ids: tf.Tensor, padding: tf.Tensor) -> tf.Tensor:
-    """Whether `ids` vary along `padding`. Filler stays the same, or counts up as positions do."""
+def _may_hold_words(ids: tf.Tensor, padding: tf.Tensor) -> tf.Tensor:
+    """Whether `ids` [B, T] may be those of real words at the steps of `padding`."""
     ids, fits = _resized(tf.cast(ids, tf.float32), tf.shape(padding))
-    neighbours, rise = padding[:, 1:] & padding[:, :-1], ids[:, 1:] - ids[:, :-1]
-    varies = tf.reduce_any(neighbours & tf.not_equal(rise, 0) & tf.not_equal(rise, 1))
-    # Single steps cannot vary, so among those only 0 is plainly filler.
-    in_doubt = ~tf.reduce_any(neighbours) & tf.reduce_any(padding & tf.not_equal(ids, 0))
-    return fits & (varies | in_doubt)
+    is_shared, filler = _shared_target(ids, padding)
+    is_repeated = tf.reduce_sum(_count_by_sequence(padding)) > 1
+    is_filler = is_shared & (is_repeated | tf.reduce_all(tf.equal(filler, 0)))
+    # Positions, or an id for each whole sequence, say nothing of its end.
+    rise = ids[:, 1:] - ids[:, :-1]
+    is_regular = tf.reduce_all(tf.equal(rise, 1)) | tf.reduce_all(tf.equal(rise, 0))
+    return fits & ~is_filler & ~is_regular
 
 
 def _at_one_end(padding: tf.Tensor) -> tf.Tensor:

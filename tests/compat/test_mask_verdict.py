@@ -41,7 +41,13 @@ def dropper(host):
 
 
 def model_of(host, body, *data, last=None, kind=None):
-    inputs = [host.keras.Input(x.shape[1:], dtype=x.dtype.name) for x in data or [WORDS]]
+    def input_for(x):
+        # Keras 3.4 to 3.11 cannot concatenate masks unless the batch size is fixed.
+        fixed = host.keras_3 and len(data) > 1 and 4 <= int(host.version.split(".")[1]) <= 11
+        shape = (len(x) if fixed else None, *x.shape[1:])
+        return host.keras.Input(batch_shape=shape, dtype=x.dtype.name)
+
+    inputs = [input_for(x) for x in data or [WORDS]]
     output = (last or head(host))(body(*inputs))
     return (kind or host.keras.Model)(inputs if len(inputs) > 1 else inputs[0], output)
 
@@ -196,46 +202,69 @@ def test_the_mask_of_a_feature_alone_is_not_restored(host, fault):
 
 
 def beside_unmasked_ids(host):
+    host.needs("ops between layers")
     return lambda unmasked, masked: embedding(host, False)(unmasked) + embedding(host)(masked)
 
 
-@pytest.mark.parametrize(
-    ("words", "feature"),
-    [
-        ([1, 2, 4, 1], [1, 1, 0, 0]),
-        ([3, 1, 4, 2], [0, 0, 1, 1]),
-        ([1, 2, 1, 4], [1, 1, 1, 0]),
-        ([1, 2, 3, 0], [1, 1, 0, 0]),
-    ],
-    ids=["last two", "first two", "last", "before padding"],
-)
-def test_words_at_one_end_that_lack_a_feature_count(host, words, feature):
+WORDS_AND_FEATURE = {
+    "last two": ([[1, 2, 4, 1]], [[1, 1, 0, 0]]),
+    "first two": ([[3, 1, 4, 2]], [[0, 0, 1, 1]]),
+    "last": ([[1, 2, 1, 4]], [[1, 1, 1, 0]]),
+    "ids in a row": ([[4, 1, 2, 3]], [[1, 1, 0, 0]]),
+    "beside padding": ([[1, 3, 2, 4], [4, 2, 0, 0]], [[1, 1, 1, 0], [1, 1, 0, 0]]),
+}
+
+
+@pytest.mark.parametrize("name", list(WORDS_AND_FEATURE))
+def test_the_crf_and_ctc_count_words_at_one_end_that_lack_a_feature(host, name):
     host.needs("compute_loss")
-    x, labels = [np.int32([words]), np.int32([feature])], np.int32([[1]])
-    assert_tags(host, beside_unmasked_ids(host), EVERY[:1], *x)
-    model = model_of(host, beside_unmasked_ids(host), *x)
-    assert_counts(host, model, EVERY[:1], x, x[1])
+    x = list(np.int32(WORDS_AND_FEATURE[name]))
+    assert_tags(host, beside_unmasked_ids(host), EVERY[: len(x[0])], *x)
+    model, labels = model_of(host, beside_unmasked_ids(host), *x), x[0][:, :1] % 2 + 1
     model.compile("sgd", safelosses.CTCLoss(), run_eagerly=True)
     assert_close(model.test_on_batch(x, labels), oracles.ctc(labels, output_of(host, model, x)))
 
 
 UNMASKED_IDS = {
-    "padded with 0": np.where(REAL, WORDS[:, ::-1] % 3 + 1, 0),
-    "padded with an id of its own": np.where(REAL, WORDS % 3, 4),
+    "padded with 0": np.where(REAL, WORDS % 3 + 1, 0),
     "positions": np.tile(np.arange(4), (3, 1)),
     "one id a sequence": np.tile([[3], [1], [2]], 4),
 }
 
 
 @pytest.mark.parametrize("name", list(UNMASKED_IDS))
-def test_the_mask_of_words_is_restored_beside_unmasked_ids(host, name):
-    body, x = beside_unmasked_ids(host), [np.int32(UNMASKED_IDS[name]), WORDS]
-    assert_tags(host, body, REAL, *x)
-    assert_counts(host, model_of(host, body, *x), REAL, x)
+@pytest.mark.parametrize("rows", [[0, 1, 2], [1]], ids=["a batch", "one padded step"])
+def test_the_crf_restores_the_mask_of_words_beside_unmasked_ids(host, name, rows):
+    ids = np.int32(UNMASKED_IDS[name])
+    assert_tags(host, beside_unmasked_ids(host), REAL[rows], ids[rows], WORDS[rows])
 
 
-def test_so_it_is_where_a_single_step_is_padded_with_0(host):
-    assert_tags(host, beside_unmasked_ids(host), REAL[1:], TAGS[1:], WORDS[1:])
+def test_so_it_does_beside_ids_with_a_filler_of_their_own_or_floats(host):
+    assert_tags(host, beside_unmasked_ids(host), REAL, np.where(REAL, TAGS, np.int32(4)), WORDS)
+
+    def body(signal, words):
+        return head(host, 4)(host.keras.layers.Reshape([4, 1])(signal)) + embedding(host)(words)
+
+    assert_tags(host, body, REAL, np.float32(SOURCE / 3), WORDS)
+
+
+def test_a_loss_with_targets_goes_by_those_and_not_by_the_ids(host):
+    x = [np.roll(TAGS, 1, 1), WORDS]  # Each step's previous tag.
+    assert_counts(host, model_of(host, beside_unmasked_ids(host), *x), REAL, x)
+
+
+def test_unmasked_ids_of_an_unknown_rank_have_no_say(host):
+    needs_keras_3(host)
+
+    def body(ids, words):
+        by_numpy = host.keras.layers.Lambda(
+            lambda x: tf.numpy_function(np.abs, [x], tf.int32), output_shape=(4,)
+        )
+        both = [embedding(host)(words), embedding(host, False)(by_numpy(ids))]
+        return host.keras.layers.Concatenate()(both)
+
+    x = [TAGS, WORDS]
+    assert_counts(host, model_of(host, body, *x), REAL, x, eagerly=False)
 
 
 def test_the_mask_of_one_input_is_restored_whatever_lies_under_it(host):

@@ -97,6 +97,7 @@ class Host:
             "compute_loss": not self.old_loop and TF >= (2, 8),
             "eager execution": not self.graph,
             "subclassed models": not self.standalone,
+            "ops between layers": not self.standalone,
             "metric objects": self.version != "2.2.4",
             "MultiHeadAttention": hasattr(self.keras.layers, "MultiHeadAttention"),
             "layers that drop a mask": not self.standalone and TF >= (1, 15),

@@ -32,7 +32,7 @@ class LostMask(NamedTuple):
     dropper: Optional[str]  # The name of the layer that lost them, if that is known.
     several_inputs: bool = False  # Then they may be those of a feature that real steps lack.
     rivals: bool = False  # Whether any one of them alone may be the tensor's.
-    unmasked_ids: Sequence[tf.Tensor] = ()  # Those that entered the same steps with no mask.
+    unmasked_ids: Sequence[tf.Tensor] = ()  # Those that were embedded beside them, with no mask.
 
     @property
     def culprit(self) -> str:
@@ -173,8 +173,8 @@ def _walk_back(
     # One input holds several if the masks are made of only a part of it.
     parted = not all(source.is_input for maker in makers for source in maker.sources())
     several = _count_inputs(starts) > 1 or (bool(unmasked) and parted)
-    values = [x.value() for x in unmasked if several and len(x.shape) == masks[0].shape.ndims]
-    ids = [each for each in values if isinstance(each, tf.Tensor) and each.dtype != tf.string]
+    values = [end.sources()[0].value() for end in unmasked if several and ways.embeds_ids(end)]
+    ids = [x for x in values if isinstance(x, tf.Tensor) and x.shape.ndims == masks[0].shape.ndims]
     return best._replace(masks=masks, several_inputs=several, rivals=False, unmasked_ids=ids)
 
 

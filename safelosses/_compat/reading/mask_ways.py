@@ -44,7 +44,7 @@ def followed(place: Place) -> List[Place]:
     if kind_of(layer) in _MERGES:
         along_steps = getattr(layer, "axis", -1) in (1, 1 - len(place.shape))
         return [] if along_steps else sources
-    if summarises(layer):
+    if summarises(layer) or embeds_ids(place):
         return []
     if isinstance(layer, _RECURRENT):  # Keras 2 appends the state to the inputs.
         return place.first_source("sequences", "inputs")
@@ -88,6 +88,11 @@ def has_own_rule(layer: Any) -> bool:
         return layer.mask is not None
     rule = getattr(type(layer), "compute_mask", None)
     return not (rule is None or is_from_keras(rule) or rule.__module__.startswith("safelosses."))
+
+
+def embeds_ids(place: Place) -> bool:
+    """Whether it is what Keras' `Embedding` made of ids [B, T]."""
+    return kind_of(place.layer) == "embedding" and len(place.shape) == 3 and not place.is_input
 
 
 def makes_masks(layer: Any) -> bool:
