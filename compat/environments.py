@@ -43,11 +43,11 @@ def require_python(session, version):
 
 
 @contextlib.contextmanager
-def temporary_environment(session, name, folder):
+def temporary_environment(session, name, folder, python=None):
     """The interpreter of a new, empty environment, which is removed afterwards."""
     home = ROOT / "build" / "environments" / folder
     try:
-        python = require_python(session, ENVIRONMENTS[name]["python"])
+        python = python or require_python(session, ENVIRONMENTS[name]["python"])
         session.run("uv", "venv", "-q", "--clear", "-p", python, home)
         yield str(home / "bin" / "python")
     finally:

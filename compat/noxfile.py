@@ -211,8 +211,10 @@ def bench(session):
 @nox.session
 def fine_tune(session):
     """Runs the example that fine-tunes a pretrained encoder. Arguments go to it."""
-    with temporary_environment(session, "hub", "fine-tune") as python:
-        install_pinned(session, python, "hub", ROOT)
+    # On whichever Python runs `make`, so without the lock, which is for one alone.
+    with temporary_environment(session, "hub", "fine-tune", sys.executable) as python:
+        packages = ENVIRONMENTS["hub"]["packages"]
+        session.run("uv", "pip", "install", "-q", "-p", python, *packages, ROOT)
         session.run(python, ROOT / "examples" / "fine_tune.py", *session.posargs)
 
 
