@@ -24,9 +24,11 @@ def cells(name):
     runs = result["runs"]
     hosts = dict.fromkeys(title for run in runs for title in run["hosts"])
     counts = [sum(run[kind] for run in runs) for kind in ("passed", "failed")]
+    if not (result["passed"] or counts[1]):
+        counts[1] = "cut short"
     return [runs[0]["tensorflow"], runs[0]["python"], ", ".join(hosts), *counts, in_ci]
 
 
 if __name__ == "__main__":
-    rows = (f"| {' | '.join(map(str, cells(name)))} |\n" for name in RELEASES)
+    rows = (f"| {' | '.join(map(str, cells(name)))} |\n" for name in [*RELEASES, "python-3.14"])
     (COMPAT / "support.md").write_text(INTRODUCTION + "".join(rows))
