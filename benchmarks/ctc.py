@@ -51,5 +51,5 @@ def row(batch, frames, classes, letters):
 
 if __name__ == "__main__":
     plain = ["Ours, ms", "Over the op", "Over Keras", "Over PyTorch"]
-    compiled = ["Under XLA, ms", "Over Keras under XLA", "Over PyTorch"]
+    compiled = ["Under XLA, ms", "Over Keras under XLA", "Under XLA, over PyTorch"]
     print_table(["Batch, frames, classes, letters", *plain, *compiled], (row(*s) for s in SIZES))
