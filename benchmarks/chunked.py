@@ -7,13 +7,13 @@ its own, which `--peer` names. Ours needs KerasHub. Both download the model. Lin
 import argparse
 import json
 import pathlib
-import re
 import statistics
 import subprocess
 import sys
 import time
 
 import numpy as np
+from resident import mebibytes
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LENGTH, CHUNK_SIZE, RATE = 32, 16, 2e-5
@@ -71,11 +71,6 @@ def peer_step(chunked, pairs):
         optimizer.step()
 
     return step
-
-
-def mebibytes(field):
-    status = pathlib.Path("/proc/self/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+)", status).group(1)) / 1024
 
 
 def tensors(field):

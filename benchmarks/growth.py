@@ -10,7 +10,7 @@ import pathlib
 import numpy as np
 import tensorflow as tf
 from batches import normal, random
-from memory import mebibytes
+from resident import mebibytes
 from timing import milliseconds, print_table
 
 import safelosses as sl

@@ -1,11 +1,10 @@
 """The peak memory that the largest cases add, each in a fresh process. Linux only."""
 
 import multiprocessing
-import pathlib
-import re
 
 import tensorflow as tf
 from batches import embeddings, normal
+from resident import mebibytes
 from timing import print_table, training_step
 
 import safelosses
@@ -16,11 +15,6 @@ LOSSES = [
     ("LiftedStructLoss", 2),
     *((f"{name}Loss", None) for name in ("SupCon", "MultiSimilarity", "Circle", "InfoNCE")),
 ]
-
-
-def mebibytes(field):
-    status = pathlib.Path("/proc/self/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+)", status).group(1)) / 1024
 
 
 def added(run):

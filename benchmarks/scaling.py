@@ -7,7 +7,7 @@ import time
 import matplotlib.pyplot as plt
 import tensorflow_addons as tfa
 from batches import embeddings
-from memory import mebibytes
+from resident import mebibytes
 from timing import milliseconds, print_table, training_step
 
 import safelosses
